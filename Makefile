@@ -1,0 +1,126 @@
+# make demo        count an example's kernels through PAPI, or list and plan without a GPU
+# make test        run the tests, which need no GPU
+# make papi        install a PAPI with cuptie's component: PREFIX=DIR [PAPI_SRC=DIR]
+# make gpu-bundle  write build/gpu-bundle, which runs the demo, tests and benchmark on a GPU node
+# make lint        run the linters
+# make header      rewrite include/cuptie.h
+
+PREFIX ?= build/install
+CFLAGS ?= -O2 -g
+CXXFLAGS ?= -O2 -g
+STRICT = -Wall -Wextra -Werror
+ifeq ($(origin FC),default)
+FC = gfortran
+endif
+
+RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
+TOOLKIT = build/nvidia/toolkit
+COMPONENT = $(wildcard papi_component/*.* papi_component/tests/*) scripts/build-papi.sh
+
+# The newest PAPI whose source can be had, and the folder that it is installed into with its clients.
+FETCH_NEWEST_PAPI = scripts/fetch-papi.sh 7.2.0 7.0.0
+STAGE = build/papi-$(PAPI)
+
+.PHONY: all library papi demo test lint header gpu-bundle clean staged clients simulator
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: library
+
+library:
+	cargo build --release --locked
+
+define install_cuptie
+install -D -t "$(1)/lib" $(RELEASE)/libcuptie.so
+install -D -t "$(1)/bin" $(RELEASE)/cuptie
+install -D -t "$(1)/include" -m 644 -C include/cuptie.h
+endef
+
+papi: library
+	source="$(or $(PAPI_SRC),$$($(FETCH_NEWEST_PAPI)))" && scripts/build-papi.sh "$$source" "$(PREFIX)"
+	$(call install_cuptie,$(PREFIX))
+
+demo:
+	@version=$$($(FETCH_NEWEST_PAPI)) && version=$${version##*/} && \
+	    $(MAKE) --no-print-directory PAPI=$$version staged && scripts/demo.sh build/papi-$$version
+
+test:
+	scripts/install-tools.sh g++ gfortran valgrind
+	cargo test --release --locked
+	tests/run.sh
+
+lint:
+	scripts/lint.sh
+
+header:
+	CUPTIE_WRITE_HEADER=1 cargo test --release --test header
+
+gpu-bundle:
+	scripts/bundle.sh
+
+clean:
+	rm -rf build
+	cargo clean
+
+$(TOOLKIT):
+	scripts/fetch-nvidia.sh toolkit
+
+# The targets below take PAPI=VERSION.
+
+staged: library $(STAGE)/bin/count $(STAGE)/bin/plan
+	$(call install_cuptie,$(STAGE))
+
+clients: staged $(addprefix $(STAGE)/bin/,count_fortran api_scenarios papi_scenarios papi_bench bare_bench)
+
+$(STAGE)/built: $(COMPONENT)
+	source=$$(scripts/fetch-papi.sh $(PAPI)) && CUPTIE_CFLAGS="$(STRICT)" scripts/build-papi.sh "$$source" $(STAGE)
+	touch $@
+
+KERNELS = examples/gpu.c examples/gpu.h
+INCLUDES = -Iexamples -Iinclude -I$(STAGE)/include
+# RPATH rather than RUNPATH, so that another libpapi on LD_LIBRARY_PATH does not stand in.
+LIBRARIES = -L$(STAGE)/lib -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib' -ldl -lm -pthread
+CLIENT = $(CC) $(CFLAGS) $(STRICT) $(INCLUDES) -o $@ $(filter %.c,$^)
+
+$(STAGE)/bin/count $(STAGE)/bin/plan: $(STAGE)/bin/%: examples/%.c $(KERNELS) $(STAGE)/built
+	$(CLIENT) -lpapi $(LIBRARIES)
+
+build/gpu.o: $(KERNELS)
+	mkdir -p build
+	$(CC) $(CFLAGS) $(STRICT) -c -o $@ $<
+
+$(STAGE)/bin/count_fortran: examples/count.F90 build/gpu.o $(STAGE)/built
+	$(FC) $(CFLAGS) $(STRICT) -Wno-unused-parameter $(INCLUDES) -o $@ $< build/gpu.o -static-libgfortran -lpapi $(LIBRARIES)
+
+SCENARIOS = $(wildcard tests/scenarios/*.[ch]) tests/sim/sim.h include/cuptie.h $(KERNELS) $(STAGE)/built
+SCENARIO_FLAGS = -Itests/scenarios -Itests/sim -isystem $(TOOLKIT)/include
+
+$(STAGE)/bin/api_scenarios: $(wildcard tests/scenarios/api/*) $(SCENARIOS) | $(TOOLKIT) staged
+	$(CLIENT) $(SCENARIO_FLAGS) -lcuptie $(LIBRARIES)
+
+$(STAGE)/bin/papi_scenarios: $(wildcard tests/scenarios/papi/*) $(SCENARIOS) | $(TOOLKIT)
+	$(CLIENT) $(SCENARIO_FLAGS) -fopenmp -lpapi $(LIBRARIES)
+
+$(STAGE)/bin/papi_bench: benches/papi_bench.c benches/bench.h $(KERNELS) $(STAGE)/built
+	$(CLIENT) -ldl -pthread
+
+$(STAGE)/bin/bare_bench: benches/bare_bench.cpp benches/bench.h build/gpu.o $(STAGE)/built | $(TOOLKIT)
+	$(CXX) $(CXXFLAGS) $(STRICT) -Iexamples -isystem $(TOOLKIT)/include -o $@ $< build/gpu.o -ldl -pthread
+
+# The simulated driver and CUPTI.
+
+SIM_HEADERS = $(wildcard tests/sim/*.h)
+SIM_LIBRARY = mkdir -p $(@D) && $(CXX) -std=c++17 $(CXXFLAGS) $(STRICT) -isystem $(TOOLKIT)/include \
+    -shared -fPIC -pthread -Wl,-soname,$(@F),-rpath,'$$ORIGIN/../driver' -o $@ $(filter-out %.h,$^) -ldl
+SIM_DRIVER = build/sim/driver/libcuda.so.1
+
+simulator: build/sim/cupti/libcupti.so.13 build/sim/cupti/libnvperf_host.so
+
+$(SIM_DRIVER): tests/sim/driver.cpp tests/sim/machine.cpp $(SIM_HEADERS) | $(TOOLKIT)
+	$(SIM_LIBRARY)
+
+build/sim/cupti/libcupti.so.13: $(wildcard tests/sim/cupti_*.cpp) $(SIM_HEADERS) $(SIM_DRIVER)
+	$(SIM_LIBRARY)
+
+build/sim/cupti/libnvperf_host.so: tests/sim/nvperf.cpp $(SIM_HEADERS) $(SIM_DRIVER)
+	$(SIM_LIBRARY)

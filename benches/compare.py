@@ -1,0 +1,166 @@
+#!/usr/bin/env python3
+"""Measures a PAPI with cuptie beside a stock PAPI and bare CUPTI calls, in one run."""
+
+import argparse
+import math
+import os
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+Samples = dict[str, list[float]]
+
+
+@dataclass
+class Row:
+    """One line of the report. `samples` maps each contender to its measurements."""
+
+    title: str
+    unit: str
+    samples: Samples
+    outcome: str
+    target: str
+    is_met: bool
+
+
+def percentile_99(values: list[float]) -> float:
+    return sorted(values)[math.ceil(0.99 * len(values)) - 1]
+
+
+def faster(title: str, unit: str, samples: Samples, times: float) -> Row:
+    ratio = statistics.median(samples["stock"]) / statistics.median(samples["cuptie"])
+    return Row(title, unit, samples, f"stock / {ratio:.1f}", f"stock / {times}", ratio >= times)
+
+
+def within(title: str, samples: Samples, baseline: list[float], of: str, percent: float) -> Row:
+    excess = 100 * (statistics.median(samples["cuptie"]) / statistics.median(baseline) - 1)
+    return Row(title, "ms", samples, f"{of} {excess:+.1f}%", f"{of} +{percent}%", excess <= percent)
+
+
+def below(title: str, unit: str, value: float, limit: float) -> Row:
+    return Row(title, unit, {"cuptie": [value]}, f"{value:.2f}", f"under {limit}", value < limit)
+
+
+class Bench:
+    def __init__(self, ours: Path, stock: Path) -> None:
+        self.prefixes = {"cuptie": ours, "stock": stock}
+        self.programs = ours / "bin"
+        doctor = self.output([self.programs / "cuptie", "doctor"])
+        print(doctor, flush=True)
+        found = re.search(r"CUPTI +(.+), API version", doctor)
+        if not found:
+            sys.exit("`cuptie doctor` names no CUPTI")
+        self.cupti = Path(found[1])
+        # Stock PAPI finds its libraries only through this.
+        os.environ.setdefault("PAPI_CUDA_ROOT", os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+
+    @staticmethod
+    def output(command: list[Path | str], **variables: str) -> str:
+        environment = os.environ | variables
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout[-2000:]}{done.stderr}")
+        return done.stdout
+
+    def samples(self, command: list[Path | str], **variables: str) -> Samples:
+        samples: Samples = defaultdict(list)
+        for line in self.output(command, **variables).splitlines():
+            name, number = line.split()
+            samples[name].append(float(number))
+        return samples
+
+    def papi(self, who: str, measure: str, metrics: str, rounds: int, **variables: str) -> Samples:
+        library = self.prefixes[who] / "lib/libpapi.so"
+        command: list[Path | str] = [self.programs / "papi_bench", library, measure, metrics]
+        return self.samples([*command, str(rounds)], **variables)
+
+    def bare(self, metrics: str, rounds: int) -> list[float]:
+        return self.samples([self.programs / "bare_bench", self.cupti, metrics, str(rounds)])["ms"]
+
+    def reads(self) -> Iterator[Row]:
+        five = {who: self.papi(who, "read", "five", 200) for who in self.prefixes}
+        times = {who: five[who]["ms"] for who in five} | {"bare": self.bare("five", 200)}
+        yield within("PAPI_read, five metrics", times, times["bare"], "bare", 5)
+        pairs = {"cuptie": self.papi("cuptie", "read_reset", "five", 200)["ms"]}
+        yield within("PAPI_read + PAPI_reset, five metrics", pairs, times["cuptie"], "read", 15)
+        memory = {who: five[who]["added_mib"] for who in five}
+        yield faster("Resident memory added, five metrics", "MiB", memory, 3)
+
+        ours = self.papi("cuptie", "read", "sass", 10_000)
+        stock = self.papi("stock", "read", "sass", 200)
+        times = {"cuptie": ours["ms"], "stock": stock["ms"], "bare": self.bare("sass", 2000)}
+        yield faster("PAPI_read, one sass counter", "ms", times, 2)
+        yield below("Memory growth over 10,000 such reads", "MiB", ours["growth_mib"][0], 1)
+
+    def starts(self) -> Iterator[Row]:
+        times: Samples = defaultdict(list)
+        for who in list(self.prefixes) * 7:
+            times[who] += self.papi(who, "init", "five", 0)["init_ms"]
+        yield faster("PAPI_library_init and the first add", "ms", times, 4)
+        rounds = {"cuptie": 200, "stock": 20}
+        times = {who: self.papi(who, "restart", "five", rounds[who])["ms"] for who in rounds}
+        yield faster("PAPI_start + kernel + PAPI_stop, five metrics", "ms", times, 10)
+
+    def listing(self) -> Iterator[Row]:
+        times: Samples = {}
+        for who, prefix in self.prefixes.items():
+            began = time.monotonic()
+            listed = self.output([prefix / "bin/papi_native_avail"])
+            times[who] = [time.monotonic() - began]
+            if "cuda:::sm__warps_launched" not in listed:
+                sys.exit(f"{who}'s papi_native_avail lists no GPU events")
+        yield faster("papi_native_avail", "s", times, 50)
+
+
+GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "reads": Bench.reads,
+    "starts": Bench.starts,
+    "listing": Bench.listing,
+}
+CONTENDERS = ["cuptie", "stock", "bare"]
+
+
+def cell(values: list[float] | None) -> str:
+    if not values:
+        return ""
+    median = f"{statistics.median(values):.3g}"
+    return f"{median} ({percentile_99(values):.3g})" if len(values) > 1 else median
+
+
+def print_row(cells: list[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ours", type=Path, help="the prefix of a PAPI with cuptie")
+    parser.add_argument("stock", type=Path, help="the prefix of the PAPI to compare it with")
+    parser.add_argument(
+        "groups", nargs="*", help=f"of {', '.join(GROUPS)}; all by default. listing takes minutes"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"no such group: {', '.join(unknown)}")
+
+    bench = Bench(arguments.ours.resolve(), arguments.stock.resolve())
+    header = ["Median (99th percentile)", *CONTENDERS, "Result", "Target"]
+    print_row(header)
+    print_row(["---"] * len(header))
+    rows = []
+    for group in arguments.groups or GROUPS:
+        for row in GROUPS[group](bench):
+            rows.append(row)
+            cells = [cell(row.samples.get(who)) for who in CONTENDERS]
+            target = row.target if row.is_met else f"{row.target}, MISSED"
+            print_row([f"{row.title}, {row.unit}", *cells, row.outcome, target])
+    return 0 if all(row.is_met for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+../include/cuptie.h

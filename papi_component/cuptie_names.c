@@ -1,0 +1,181 @@
+/* Event codes for names.
+ *
+ * A code is an entry and a qualifier. The first entries are libcuptie's listed events; names as
+ * users typed them follow. Qualifier 0 is the name alone, and n the name with its nth qualifier. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuptie_component.h"
+
+#define QUALIFIER_BITS 3
+#define ENTRY(code) ((code) >> QUALIFIER_BITS)
+#define QUALIFIER(code) ((code) & ((1u << QUALIFIER_BITS) - 1))
+
+static unsigned int listed_count;
+static unsigned int typed_count;
+static char **typed_names;
+
+struct event {
+    char name[PAPI_HUGE_STR_LEN];
+    /* Empty for qualifier 0. */
+    char qualifier[PAPI_HUGE_STR_LEN];
+    char qualifier_help[PAPI_HUGE_STR_LEN];
+};
+
+int cuda_names_open(void)
+{
+    int code = cuda_library.event_count(&listed_count);
+    _cuda_vector.cmp_info.num_native_events = (int)listed_count;
+    return code;
+}
+
+void cuda_names_close(void)
+{
+    while (typed_count > 0)
+        free(typed_names[--typed_count]);
+    free(typed_names);
+    typed_names = NULL;
+}
+
+static int intern(const char *name, unsigned int *entry)
+{
+    unsigned int index = 0;
+    while (index < typed_count && strcmp(typed_names[index], name) != 0)
+        index++;
+    *entry = listed_count + index;
+    if (index < typed_count)
+        return PAPI_OK;
+    char **grown = realloc(typed_names, (typed_count + 1) * sizeof *grown);
+    if (!grown)
+        return PAPI_ENOMEM;
+    typed_names = grown;
+    if (!(typed_names[index] = strdup(name)))
+        return PAPI_ENOMEM;
+    typed_count++;
+    return PAPI_OK;
+}
+
+static int entry_name(unsigned int entry, char *name, size_t size)
+{
+    if (entry < listed_count)
+        return cuda_library.event_name(entry, name, size);
+    cuda_lock();
+    int exists = entry - listed_count < typed_count;
+    if (exists)
+        snprintf(name, size, "%s", typed_names[entry - listed_count]);
+    cuda_unlock();
+    return exists ? PAPI_OK : PAPI_ENOEVNT;
+}
+
+static int look_up(unsigned int code, struct event *event)
+{
+    int status = cuda_ensure_ready();
+    event->qualifier[0] = '\0';
+    if (status == PAPI_OK)
+        status = entry_name(ENTRY(code), event->name, sizeof event->name);
+    if (status != PAPI_OK || QUALIFIER(code) == 0)
+        return status;
+    if (strchr(event->name, ':'))
+        return PAPI_ENOEVNT;
+    return cuda_library.event_qualifier(event->name, QUALIFIER(code) - 1, event->qualifier,
+                                        event->qualifier_help, sizeof event->qualifier);
+}
+
+/* PAPI offers us every unprefixed name that no other component knows, and strips our prefix from
+ * the rest. Only a name like unit__counter is worth loading CUDA for. */
+static int looks_like_a_gpu_metric(const char *name)
+{
+    const char *separator = strstr(name, "__");
+    return separator && separator < name + strcspn(name, ":");
+}
+
+int cuda_name_to_code(const char *name, unsigned int *code)
+{
+    char unit[PAPI_MIN_STR_LEN];
+    unsigned int entry;
+    if (!cuda_is_ready() && !looks_like_a_gpu_metric(name))
+        return PAPI_ENOEVNT;
+    int status = cuda_ensure_ready();
+    if (status == PAPI_OK)
+        status = cuda_library.event_text(name, CUPTIE_TEXT_UNIT, unit, sizeof unit);
+    if (status != PAPI_OK)
+        return status;
+    cuda_lock();
+    status = intern(name, &entry);
+    cuda_unlock();
+    *code = entry << QUALIFIER_BITS;
+    return status;
+}
+
+int cuda_enum_events(unsigned int *code, int modifier)
+{
+    struct event event;
+    unsigned int next;
+    int status = cuda_ensure_ready();
+    if (status != PAPI_OK)
+        return status;
+    if (modifier == PAPI_ENUM_FIRST)
+        next = 0;
+    else if (modifier == PAPI_ENUM_EVENTS && ENTRY(*code) + 1 < listed_count)
+        next = (ENTRY(*code) + 1) << QUALIFIER_BITS;
+    else if (modifier == PAPI_NTV_ENUM_UMASKS && look_up(*code + 1, &event) == PAPI_OK)
+        next = *code + 1;
+    else
+        return PAPI_ENOEVNT;
+    *code = next;
+    return PAPI_OK;
+}
+
+static int write_name(const struct event *event, char *name, int size)
+{
+    int length = snprintf(name, (size_t)size, "%s%s", event->name, event->qualifier);
+    return length < size ? PAPI_OK : PAPI_EBUF;
+}
+
+int cuda_code_to_name(unsigned int code, char *name, int size)
+{
+    struct event event;
+    int status = look_up(code, &event);
+    return status == PAPI_OK ? write_name(&event, name, size) : status;
+}
+
+static int write_description(unsigned int code, const struct event *event, char *text, size_t size)
+{
+    /* Counting passes is too slow for a listing. */
+    int is_listing = ENTRY(code) < listed_count || QUALIFIER(code) != 0;
+    int which = is_listing ? CUPTIE_TEXT_DESCRIPTION : CUPTIE_TEXT_CHECKED_DESCRIPTION;
+    int status = cuda_library.event_text(event->name, which, text, size);
+    if (status != PAPI_OK)
+        return status;
+    size_t used = strlen(text);
+    if (QUALIFIER(code) != 0)
+        snprintf(text + used, size - used, " masks:%s", event->qualifier_help);
+    else if (is_listing)
+        snprintf(text + used, size - used, " Adding fails if it needs several passes.");
+    return PAPI_OK;
+}
+
+int cuda_code_to_descr(unsigned int code, char *description, int size)
+{
+    struct event event;
+    int status = look_up(code, &event);
+    return status == PAPI_OK ? write_description(code, &event, description, (size_t)size) : status;
+}
+
+int cuda_code_to_info(unsigned int code, PAPI_event_info_t *info)
+{
+    struct event event;
+    int status = look_up(code, &event);
+    if (status != PAPI_OK)
+        return status;
+    if (cuda_presets_are_loading())
+        return cuda_presets_describe(event.name, info);
+    status = write_name(&event, info->symbol, sizeof info->symbol);
+    if (status == PAPI_OK)
+        status = write_description(code, &event, info->long_descr, sizeof info->long_descr);
+    if (status == PAPI_OK && QUALIFIER(code) == 0)
+        status = cuda_library.event_text(event.name, CUPTIE_TEXT_UNIT, info->units,
+                                         sizeof info->units);
+    return status;
+}

@@ -1,0 +1,61 @@
+/* The PAPI_CUDA_* presets of PAPI 7.2 and later. PAPI's own table says what each counts. */
+#include <stdio.h>
+#include <string.h>
+
+#include "cuptie_component.h"
+
+/* stat, device and scale: those that a preset's name may be given. */
+#define PRESET_QUALIFIERS 3
+
+static __thread int is_loading;
+
+int cuda_presets_are_loading(void)
+{
+    return is_loading;
+}
+
+void cuda_presets_load(const char *chip)
+{
+#ifdef PAPI_MAX_cuda_PRESETS
+    PAPI_component_info_t *info = &_cuda_vector.cmp_info;
+    is_loading = 1;
+    _papi_load_preset_table_component(info->name, (char *)chip, info->CmpIdx);
+    is_loading = 0;
+#else
+    (void)chip;
+#endif
+}
+
+/* PAPI's shutdown frees the presets' strings but keeps their counts, and would free them again. */
+void cuda_presets_forget(void)
+{
+#ifdef PAPI_MAX_cuda_PRESETS
+    hwi_presets_t *presets = _papi_hwi_comp_presets[_cuda_vector.cmp_info.CmpIdx];
+    for (int index = 0; index < PAPI_MAX_cuda_PRESETS; index++) {
+        presets[index].count = 0;
+        presets[index].num_quals = 0;
+    }
+#endif
+}
+
+static void append(char *text, size_t size, const char *separator, const char *more)
+{
+    size_t used = strlen(text);
+    snprintf(text + used, size - used, "%s%s", separator, more);
+}
+
+/* The loader takes a preset's qualifiers from the symbol, and their help from after "masks". */
+int cuda_presets_describe(const char *name, PAPI_event_info_t *info)
+{
+    snprintf(info->symbol, sizeof info->symbol, "%.*s", (int)strcspn(name, ":"), name);
+    snprintf(info->long_descr, sizeof info->long_descr, "masks");
+    for (unsigned int index = 0; index < PRESET_QUALIFIERS; index++) {
+        char example[PAPI_2MAX_STR_LEN], help[PAPI_2MAX_STR_LEN];
+        int status = cuda_library.event_qualifier(name, index, example, help, sizeof help);
+        if (status != CUPTIE_OK)
+            return status;
+        append(info->symbol, sizeof info->symbol, "", example);
+        append(info->long_descr, sizeof info->long_descr, ":", help);
+    }
+    return PAPI_OK;
+}

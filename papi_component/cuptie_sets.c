@@ -1,0 +1,152 @@
+/* An event set is one libcuptie control. */
+#include <stdlib.h>
+
+#include "cuptie_component.h"
+#include "threads.h"
+
+typedef char event_name[CUPTIE_MAX_NAME_LENGTH + 1];
+
+int cuda_set_cleanup(hwd_control_state_t *state)
+{
+    struct cuda_set *set = (struct cuda_set *)state;
+    int status = set->control ? cuda_library.control_destroy(&set->control) : PAPI_OK;
+    free(set->contexts);
+    set->contexts = NULL;
+    set->is_running = 0;
+    set->count = 0;
+    return status;
+}
+
+/* The set's record of an event that PAPI has placed before, or null. */
+static const struct cuda_member *find_member(const struct cuda_set *set, const NativeInfo_t *event)
+{
+    for (const struct cuda_member *member = set->members; member < set->members + set->count; member++)
+        if (member->slot == event->ni_position && member->code == event->ni_event)
+            return member;
+    return NULL;
+}
+
+static int has_events(const struct cuda_set *set, const NativeInfo_t *events, int count)
+{
+    for (int index = 0; index < count; index++)
+        if (find_member(set, &events[index]) != &set->members[index])
+            return 0;
+    return count == set->count;
+}
+
+/* When PAPI removes an event, it moves the last one into the gap without its PAPI code, and goes on
+ * reading the old slots. So events keep their slots, and get their codes back. */
+static void place_events(struct cuda_set *set, NativeInfo_t *events, int count)
+{
+    char is_taken[CUPTIE_MAX_EVENTS] = {0};
+    for (NativeInfo_t *event = events; event < events + count; event++) {
+        const struct cuda_member *member = find_member(set, event);
+        event->ni_position = member ? member->slot : -1;
+        if (member) {
+            event->ni_papi_code = member->papi_code;
+            is_taken[member->slot] = 1;
+        }
+    }
+    for (int index = 0, slot = 0; index < count; index++) {
+        NativeInfo_t *event = &events[index];
+        for (; event->ni_position < 0; slot++)
+            if (!is_taken[slot])
+                event->ni_position = slot;
+        set->members[index] = (struct cuda_member){event->ni_event, event->ni_papi_code, event->ni_position};
+    }
+    set->count = count;
+}
+
+static int make_control(struct cuda_set *set, const NativeInfo_t *events, int count,
+                        cuptie_control_t *control)
+{
+    const char *names[CUDA_OFFERED_EVENTS];
+    unsigned int devices;
+    int status = cuda_library.device_count(&devices);
+    if (status != CUPTIE_OK)
+        return status;
+    if (!set->contexts)
+        set->contexts = calloc(devices, sizeof *set->contexts);
+    event_name *texts = malloc((size_t)count * sizeof *texts);
+    if (!set->contexts || !texts)
+        status = PAPI_ENOMEM;
+    for (int index = 0; index < count && status == PAPI_OK; index++) {
+        status = cuda_code_to_name((unsigned int)events[index].ni_event, texts[index], sizeof *texts);
+        names[index] = texts[index];
+    }
+    if (status == PAPI_OK)
+        status = cuda_library.control_create_from_names(names, (unsigned int)count, set->contexts,
+                                                        control);
+    free(texts);
+    return status;
+}
+
+/* PAPI also calls this with an unchanged list, before a start and to undo a refused add. */
+int cuda_set_update(hwd_control_state_t *state, NativeInfo_t *events, int count,
+                    hwd_context_t *thread)
+{
+    struct cuda_set *set = (struct cuda_set *)state;
+    (void)thread;
+    if (count == 0)
+        return cuda_set_cleanup(state);
+    if (has_events(set, events, count))
+        return PAPI_OK;
+    cuptie_control_t control;
+    int status = make_control(set, events, count, &control);
+    if (status != PAPI_OK)
+        return status;
+    cuda_library.control_destroy(&set->control);
+    set->control = control;
+    place_events(set, events, count);
+    return PAPI_OK;
+}
+
+/* PAPI does not ask before it forces software overflow, but has marked the set by the start. */
+static int would_be_read_from_a_timer(void)
+{
+    ThreadInfo_t *thread = _papi_hwi_lookup_thread(0);
+    EventSetInfo_t *set = thread ? thread->running_eventset[_cuda_vector.cmp_info.CmpIdx] : NULL;
+    return set && (set->state & PAPI_OVERFLOWING);
+}
+
+int cuda_set_start(hwd_context_t *thread, hwd_control_state_t *state)
+{
+    struct cuda_set *set = (struct cuda_set *)state;
+    (void)thread;
+    if (would_be_read_from_a_timer())
+        return PAPI_ENOSUPP;
+    int status = cuda_library.control_start(set->control);
+    set->is_running = status == CUPTIE_OK;
+    return status;
+}
+
+/* Also called after a failed start, whose last error must survive. */
+int cuda_set_stop(hwd_context_t *thread, hwd_control_state_t *state)
+{
+    struct cuda_set *set = (struct cuda_set *)state;
+    (void)thread;
+    int status = set->is_running ? cuda_library.control_stop(set->control) : PAPI_OK;
+    /* A stop that reported a loss has stopped the control, but PAPI has to call again. */
+    if (status != CUPTIE_OK && status != CUPTIE_ENOTRUN)
+        return status;
+    set->is_running = 0;
+    return PAPI_OK;
+}
+
+int cuda_set_read(hwd_context_t *thread, hwd_control_state_t *state, long long **values, int flags)
+{
+    struct cuda_set *set = (struct cuda_set *)state;
+    long long in_order[CUPTIE_MAX_EVENTS];
+    (void)thread, (void)flags;
+    int status = cuda_library.control_read(set->control, in_order);
+    for (int index = 0; index < set->count && status == CUPTIE_OK; index++)
+        set->slots[set->members[index].slot] = in_order[index];
+    *values = set->slots;
+    return status;
+}
+
+int cuda_set_reset(hwd_context_t *thread, hwd_control_state_t *state)
+{
+    (void)thread;
+    return cuda_library.control_reset(((struct cuda_set *)state)->control);
+}

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Unpacks NVIDIA's packages from PyPI under build/, once, and prints the folder with lib and include.
+#
+#   fetch-nvidia.sh toolkit    CUPTI 13.0 and the headers that it needs
+#   fetch-nvidia.sh VERSION    one release of CUPTI, such as 12.6.80
+set -euo pipefail
+
+what=${1:?say "toolkit" or a CUPTI version}
+case $what in
+toolkit) packages=(nvidia-cuda-cupti==13.0.85 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88) ;;
+11.* | 12.*) packages=("nvidia-cuda-cupti-cu${what%%.*}==$what") ;;
+*) packages=("nvidia-cuda-cupti==$what") ;;
+esac
+
+store=$(cd "$(dirname "$0")/.." && pwd)/build/nvidia
+mkdir -p "$store"
+# Tests ask in parallel.
+exec 9>"$store/$what.lock"
+flock 9
+
+if [[ ! -d $store/$what ]]; then
+    echo "Fetching ${packages[*]}" >&2
+    scratch=$(mktemp -d "$store/download.XXXXXX")
+    trap 'rm -rf "$scratch"' EXIT
+    python3 -m pip download --quiet --no-deps --only-binary=:all: --dest "$scratch" "${packages[@]}" >&2
+    for wheel in "$scratch"/*.whl; do
+        python3 -m zipfile --extract "$wheel" "$scratch"
+    done
+    libraries=("$scratch"/nvidia/*/lib)
+    mv "$(dirname "${libraries[0]}")" "$store/$what"
+fi
+echo "$store/$what"

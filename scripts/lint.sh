@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Runs the linters and the type checker, installing those that are missing.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/install-tools.sh shellcheck
+python=build/python-linters
+if [[ ! -x $python/bin/mypy ]]; then
+    python3 -m venv $python
+    $python/bin/pip install --quiet ruff==0.14.0 mypy==1.18.2
+fi
+
+cargo fmt --check
+cargo clippy --locked --all-targets -- -D warnings
+cargo clippy --locked --no-default-features -- -D warnings
+shellcheck .ci/run scripts/*.sh tests/*.sh tests/gpu/*
+$python/bin/ruff check benches
+$python/bin/ruff format --check benches
+$python/bin/mypy --strict benches

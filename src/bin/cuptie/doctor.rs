@@ -1,0 +1,25 @@
+//! `cuptie doctor`
+
+use std::process::ExitCode;
+
+use cuptie::command_support::{diagnose, log_to_stderr};
+
+use crate::output::table;
+
+pub fn run() -> (String, ExitCode) {
+    log_to_stderr();
+    // The report has every warning in it.
+    if log::max_level() == log::LevelFilter::Warn {
+        log::set_max_level(log::LevelFilter::Off);
+    }
+    let diagnosis = diagnose();
+    let report = table(diagnosis.findings.into_iter().map(|finding| match finding.outcome {
+        Ok(found) => vec!["ok".to_owned(), finding.subject, found],
+        Err(error) => vec!["FAILED".to_owned(), finding.subject, error.message],
+    }));
+    if diagnosis.can_count {
+        (report + "\ncuptie can count here.\n", ExitCode::SUCCESS)
+    } else {
+        (report + "\ncuptie cannot count here.\n", ExitCode::FAILURE)
+    }
+}

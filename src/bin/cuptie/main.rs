@@ -1,0 +1,68 @@
+//! The `cuptie` command.
+
+mod describe;
+mod doctor;
+mod list;
+mod output;
+mod plan;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::{Args, Parser};
+use cuptie::command_support::{Inventory, log_to_stderr};
+
+use output::Format;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// NVIDIA GPU hardware counters: see what there is to count, and whether this machine can.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Show what was found, what works, and how to fix the rest
+    Doctor,
+    /// List base metrics
+    List(list::List),
+    /// Explain one event: its meaning, unit, passes and qualifiers
+    Describe(describe::Describe),
+    /// Split events into sets that each fit one pass, ready for PAPI_EVENTS
+    Plan(plan::Plan),
+}
+
+#[derive(Args)]
+struct CatalogOptions {
+    /// Use this chip's metrics (such as GH100), which needs no GPU [default: CUPTIE_CHIP, or this machine's GPUs]
+    #[arg(long)]
+    chip: Option<String>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+impl CatalogOptions {
+    fn inventory(&self) -> Result<Inventory> {
+        log_to_stderr();
+        Ok(Inventory::discover(self.chip.as_deref())?)
+    }
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    let (text, status) = match command {
+        Command::Doctor => doctor::run(),
+        Command::List(list) => (list.run()?, ExitCode::SUCCESS),
+        Command::Describe(describe) => (describe.run()?, ExitCode::SUCCESS),
+        Command::Plan(plan) => (plan.run()?, ExitCode::SUCCESS),
+    };
+    match std::io::stdout().write_all(text.as_bytes()) {
+        // As after `| head`.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(status),
+        written => Ok(written.map(|()| status)?),
+    }
+}
+
+fn main() -> ExitCode {
+    run(Command::parse()).unwrap_or_else(|error| {
+        eprintln!("cuptie: {error}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,72 @@
+//! `cuptie plan`
+
+use clap::Args;
+use cuptie::command_support::{self, Planned, obstacle};
+
+use crate::output::{Format, Rows};
+use crate::{CatalogOptions, Result};
+
+#[derive(Args)]
+pub struct Plan {
+    /// Events, separated by commas or blanks; may be given several times
+    #[arg(short, long, required = true)]
+    events: Vec<String>,
+    #[command(flatten)]
+    options: CatalogOptions,
+}
+
+impl Plan {
+    pub fn run(self) -> Result<String> {
+        let lists = self.events.iter().flat_map(|list| list.split(','));
+        let names: Vec<_> = lists.flat_map(str::split_whitespace).collect();
+        if names.is_empty() {
+            return Err("-e names no event".into());
+        }
+        let plan = command_support::Plan::new(&self.options.inventory()?, &names)?;
+        match self.options.format {
+            Format::Table => Ok(for_the_shell(&plan)),
+            format => as_rows(&plan).render(format),
+        }
+    }
+}
+
+/// Names that resolve hold no character that a shell treats specially.
+fn for_the_shell(plan: &command_support::Plan) -> String {
+    let mut lines = Vec::new();
+    for (number, set) in (1..).zip(&plan.sets) {
+        let names: Vec<_> = set.iter().map(|planned| planned.name.as_str()).collect();
+        lines.push(format!("# Set {number} of {}", plan.sets.len()));
+        lines.push(format!("PAPI_EVENTS=\"{}\"", names.join(",")));
+    }
+    for (planned, passes) in &plan.left_out {
+        lines.extend(obstacle(*passes).map(|why| format!("# Left out: {} {why}", planned.name)));
+    }
+    let not_additive: Vec<_> =
+        plan.sets.iter().flatten().filter(|planned| !planned.event.is_additive()).collect();
+    if !not_additive.is_empty() {
+        lines.push(
+            "# PAPI_accum and high-level regions add and subtract readings, so they suit additive"
+                .into(),
+        );
+        lines.push("# events only. Read these with PAPI_read or PAPI_stop:".into());
+        lines.extend(not_additive.iter().map(|planned| format!("#   {}", planned.name)));
+    }
+    lines.join("\n") + "\n"
+}
+
+fn as_rows(plan: &command_support::Plan) -> Rows<4> {
+    let row = |set: Option<usize>, planned: &Planned, passes: Option<usize>| {
+        [
+            set.into(),
+            planned.name.as_str().into(),
+            passes.into(),
+            planned.event.is_additive().into(),
+        ]
+    };
+    let sets = (1..).zip(&plan.sets);
+    let placed = sets.flat_map(|(number, set)| {
+        set.iter().map(move |planned| row(Some(number), planned, Some(1)))
+    });
+    let left_out = plan.left_out.iter().map(|(planned, passes)| row(None, planned, *passes));
+    Rows { columns: ["set", "event", "passes", "additive"], rows: placed.chain(left_out).collect() }
+}

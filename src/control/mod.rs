@@ -1,0 +1,163 @@
+//! A control: a list of events, perhaps on several GPUs, that start and stop together.
+
+mod part;
+
+use std::collections::BTreeSet;
+
+use crate::cuda::{Context, PrimaryHold};
+use crate::error::{Code, Result};
+use crate::event::Event;
+use crate::inventory::Inventory;
+use crate::logging::warn_once;
+use crate::plan;
+use part::Part;
+
+pub struct Control {
+    inventory: &'static Inventory,
+    events: Vec<Event>,
+    parts: Vec<Part>,
+    /// For each event, its part and its place among that part's metrics.
+    sources: Vec<(usize, usize)>,
+    has_seen_work: bool,
+}
+
+impl Control {
+    /// Claims no GPU and creates no context.
+    ///
+    /// `contexts` holds, by device, the address of the context to count, or 0. Where it names no
+    /// live context of a device that has events, the caller's context is taken and recorded.
+    pub fn new(
+        inventory: &'static Inventory,
+        names: &[&str],
+        contexts: &mut [usize],
+    ) -> Result<Self> {
+        plan::check_event_count(names.len())?;
+        let events =
+            names.iter().map(|name| inventory.resolve(name)).collect::<Result<Vec<_>>>()?;
+        let mut parts = Vec::new();
+        let mut sources = vec![(0, 0); events.len()];
+        for device in BTreeSet::from_iter(events.iter().map(|event| event.device)) {
+            let metrics = plan::metrics_on(device, &events);
+            plan::check_one_pass(inventory.backend(device)?.catalog(), &metrics)?;
+            for (source, event) in
+                sources.iter_mut().zip(&events).filter(|(_, event)| event.device == device)
+            {
+                let metric = event.metric();
+                *source =
+                    (parts.len(), metrics.iter().take_while(|known| **known != metric).count());
+            }
+            let mut part = Part::new(device, metrics);
+            if inventory.has_gpus() {
+                part.bind(contexts[device])?;
+            }
+            parts.push(part);
+        }
+        for context in parts.iter().filter_map(Part::bound_context) {
+            contexts[context.device] = context.address;
+        }
+        Ok(Self { inventory, events, parts, sources, has_seen_work: false })
+    }
+
+    fn is_running(&self) -> bool {
+        self.parts.iter().any(Part::is_running)
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        if self.is_running() {
+            return Err(Code::Running.because("the control is already running"));
+        }
+        self.has_seen_work = false;
+        // PAPI shows its users only the code.
+        self.start_parts().inspect_err(|error| {
+            self.parts.iter_mut().for_each(Part::close);
+            warn_once(&format!("cannot start counting: {error}"));
+        })
+    }
+
+    fn start_parts(&mut self) -> Result<()> {
+        if !self.inventory.has_gpus() {
+            return Err(Code::Unsupported.because(
+                "CUPTIE_CHIP is set, which only lists and plans events. Counting needs a GPU, \
+                 with CUPTIE_CHIP unset",
+            ));
+        }
+        self.parts.iter_mut().try_for_each(Part::start)
+    }
+
+    /// Does it to every part, also after one has failed, and returns the first error.
+    fn for_each_part(&mut self, action: impl FnMut(&mut Part) -> Result<()>) -> Result<()> {
+        let outcomes: Vec<_> = self.parts.iter_mut().map(action).collect();
+        outcomes.into_iter().collect()
+    }
+
+    pub fn stop(&mut self) -> Result<()> {
+        if !self.is_running() {
+            return Err(Code::NotRunning.because("the control is not running"));
+        }
+        self.for_each_part(Part::stop)
+    }
+
+    pub fn reset(&mut self) -> Result<()> {
+        self.for_each_part(Part::reset)
+    }
+
+    /// Scaled totals since the start or the last reset, in the order of the events.
+    pub fn read(&mut self) -> Result<Vec<f64>> {
+        self.for_each_part(Part::read)?;
+        let sources = self.events.iter().zip(&self.sources);
+        let value = |(event, &(part, index)): (&Event, &(usize, usize))| {
+            self.parts[part].values()[index] * event.scale
+        };
+        let values: Vec<_> = sources.map(value).collect();
+        self.has_seen_work = self.has_seen_work || self.shows_work(&values);
+        if !self.has_seen_work
+            && let Some(elsewhere) = self.place_of_work()?
+        {
+            warn_once(&format!(
+                "an event set has counted nothing, and the program works {elsewhere}. Name the GPU \
+                 with :device=N, and make the context current before adding events"
+            ));
+        }
+        Ok(values)
+    }
+
+    pub fn read_rounded(&mut self) -> Result<Vec<i64>> {
+        let values = self.read()?;
+        self.events.iter().zip(values).map(|(event, value)| event.round(value)).collect()
+    }
+
+    fn shows_work(&self, values: &[f64]) -> bool {
+        let has_witness = self.events.iter().any(Event::needs_a_kernel);
+        let mut readings = self.events.iter().zip(values);
+        readings.any(|(event, &value)| value != 0.0 && (event.needs_a_kernel() || !has_witness))
+    }
+
+    /// Where the program seems to work, if this control does not count there.
+    fn place_of_work(&self) -> Result<Option<String>> {
+        if !self.parts.iter().all(Part::is_counting) {
+            return Ok(None);
+        }
+        let part_on = |device| self.parts.iter().find(|part| part.device == device);
+        let Some(context) = Context::current()? else {
+            for device in
+                (0..self.inventory.devices.len()).filter(|&device| part_on(device).is_none())
+            {
+                if PrimaryHold::is_active(device)? {
+                    return Ok(Some(format!("on GPU {device}")));
+                }
+            }
+            return Ok(None);
+        };
+        Ok(match part_on(context.device) {
+            None => Some(format!("on GPU {}", context.device)),
+            Some(part) if part.counts(context) => None,
+            Some(_) => Some(format!("in another context of GPU {}", context.device)),
+        })
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        self.parts.iter_mut().for_each(Part::close);
+    }
+}

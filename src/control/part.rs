@@ -1,0 +1,147 @@
+//! The share of a control that is on one GPU.
+
+use crate::backend::Target;
+use crate::cuda::{Context, PrimaryHold};
+use crate::error::{Code, Result};
+use crate::os::process;
+use crate::sharing::Window;
+
+pub struct Part {
+    pub device: usize,
+    metrics: Vec<String>,
+    /// The context that was current when the events were added.
+    bound: Option<Context>,
+    /// From the last start. It outlasts the stop, so that the totals can still be read.
+    window: Option<Window>,
+    /// While running in the primary context.
+    primary: Option<PrimaryHold>,
+    is_running: bool,
+    /// As last read.
+    values: Vec<f64>,
+    /// PAPI cannot stop a set whose read fails, so a loss is reported only once.
+    is_loss_reported: bool,
+}
+
+impl Part {
+    pub fn new(device: usize, metrics: Vec<String>) -> Self {
+        Self {
+            device,
+            values: vec![0.0; metrics.len()],
+            metrics,
+            bound: None,
+            window: None,
+            primary: None,
+            is_running: false,
+            is_loss_reported: false,
+        }
+    }
+
+    /// Binds to the context at `address`, or else to the caller's, if it is on this GPU.
+    pub fn bind(&mut self, address: usize) -> Result<()> {
+        self.bound = self.or_current(Context::at(address)?)?;
+        Ok(())
+    }
+
+    fn or_current(&self, preferred: Option<Context>) -> Result<Option<Context>> {
+        let is_here = |context: &Context| context.device == self.device;
+        match preferred.filter(is_here) {
+            Some(context) => Ok(Some(context)),
+            None => Ok(Context::current()?.filter(is_here)),
+        }
+    }
+
+    pub fn bound_context(&self) -> Option<Context> {
+        self.bound
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.is_running
+    }
+
+    /// Running, and with hardware behind it.
+    pub fn is_counting(&self) -> bool {
+        self.is_running && !self.is_loss_reported && !process::is_exiting()
+    }
+
+    pub fn counts(&self, context: Context) -> bool {
+        let counted = self.window.as_ref().and_then(Window::target).and_then(Target::context);
+        counted.is_none_or(|counted| counted == context)
+    }
+
+    pub fn values(&self) -> &[f64] {
+        &self.values
+    }
+
+    /// Changes nothing if it fails.
+    pub fn start(&mut self) -> Result<()> {
+        let (primary, context) = self.choose_context()?;
+        self.window = Some(Window::open(self.device, &self.metrics, Target::Context(context))?);
+        self.primary = primary;
+        self.is_running = true;
+        self.is_loss_reported = false;
+        self.values.fill(0.0);
+        Ok(())
+    }
+
+    fn choose_context(&self) -> Result<(Option<PrimaryHold>, Context)> {
+        let bound = match self.bound {
+            Some(context) if context.is_alive()? => Some(context),
+            _ => None,
+        };
+        match self.or_current(bound)? {
+            Some(context) => Ok((PrimaryHold::take_if_primary(context)?, context)),
+            None => PrimaryHold::take(self.device).map(|(hold, context)| (Some(hold), context)),
+        }
+    }
+
+    pub fn read(&mut self) -> Result<()> {
+        let Some(window) = &self.window else {
+            return Err(Code::NotRunning.because("the control has not been started"));
+        };
+        if !self.is_loss_reported {
+            let reading = window.read();
+            self.values = self.report_loss(reading)?;
+        }
+        Ok(())
+    }
+
+    pub fn reset(&mut self) -> Result<()> {
+        if let Some(window) = &self.window {
+            match window.reset() {
+                // What was lost is being discarded anyway, so a fresh start is exact.
+                Err(_) if window.is_lost() && self.is_running => return self.start(),
+                Err(error) if !window.is_lost() => return Err(error),
+                Err(_) => self.is_loss_reported = true,
+                Ok(()) => {}
+            }
+        }
+        self.values.fill(0.0);
+        Ok(())
+    }
+
+    /// Ends up stopped, unless this is no time to touch the GPU.
+    pub fn stop(&mut self) -> Result<()> {
+        let stopped = self.window.as_ref().map_or(Ok(()), Window::stop);
+        if !self.window.as_ref().is_some_and(Window::is_running) {
+            self.is_running = false;
+            self.primary = None;
+        }
+        self.report_loss(stopped)
+    }
+
+    /// Forgets the totals and lets go of the GPU.
+    pub fn close(&mut self) {
+        self.window.take().into_iter().for_each(Window::close);
+        self.primary = None;
+        self.is_running = false;
+    }
+
+    fn report_loss<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| {
+            if self.window.as_ref().is_some_and(Window::is_lost) {
+                self.is_loss_reported = true;
+                log::warn!("{error}. The set's totals stay as last read");
+            }
+        })
+    }
+}

@@ -1,0 +1,198 @@
+//! CUDA contexts, which the program may destroy at any time.
+
+use std::ffi::c_int;
+use std::marker::PhantomData;
+use std::ptr;
+
+use super::Driver;
+use crate::error::{Code, Error, Result};
+use crate::sys::cuda::{self as sys, CUcontext};
+use crate::sys::release;
+
+/// One life of a context. A reset keeps the address but changes the id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Context {
+    pub address: usize,
+    id: u64,
+    pub device: usize,
+}
+
+impl Context {
+    /// The calling thread's context, unless it has none or a destroyed one.
+    pub fn current() -> Result<Option<Self>> {
+        let address = current_address()?;
+        let Some(id) = id_at(address)? else {
+            return Ok(None);
+        };
+        let driver = Driver::get()?;
+        let mut device = 0;
+        // SAFETY: the pointer is to a live integer.
+        unsafe { call!(driver, cuCtxGetDevice(&mut device)) }?;
+        Ok(Some(Self { address, id, device: device as usize }))
+    }
+
+    /// The context that lives at this address now, if any.
+    pub fn at(address: usize) -> Result<Option<Self>> {
+        if id_at(address)?.is_none() {
+            return Ok(None);
+        }
+        let _current = Current::push(address)?;
+        Self::current()
+    }
+
+    pub fn is_alive(self) -> Result<bool> {
+        Ok(id_at(self.address)? == Some(self.id))
+    }
+
+    pub fn make_current(self) -> Result<Current> {
+        Current::push(self.address)
+    }
+}
+
+fn current_address() -> Result<usize> {
+    let driver = Driver::get()?;
+    let mut context = ptr::null_mut();
+    // SAFETY: the pointer is to a live handle.
+    unsafe { call!(driver, cuCtxGetCurrent(&mut context)) }?;
+    Ok(context as usize)
+}
+
+fn id_at(address: usize) -> Result<Option<u64>> {
+    if address == 0 {
+        return Ok(None);
+    }
+    let driver = Driver::get()?;
+    let mut id = 0;
+    // SAFETY: the driver checks the handle, and accepts that of a destroyed context.
+    match unsafe { call!(driver, cuCtxGetId(address as CUcontext, &mut id)) } {
+        Ok(()) => Ok(Some(id)),
+        Err(error) => match error.status {
+            Some(
+                sys::CUDA_ERROR_CONTEXT_IS_DESTROYED
+                | sys::CUDA_ERROR_INVALID_CONTEXT
+                | sys::CUDA_ERROR_DEINITIALIZED,
+            ) => Ok(None),
+            _ => Err(error),
+        },
+    }
+}
+
+/// Keeps a context current on this thread, and restores the caller's when dropped.
+pub struct Current {
+    driver: &'static Driver,
+    was_pushed: bool,
+    _this_thread_only: PhantomData<*const ()>,
+}
+
+impl Current {
+    fn push(address: usize) -> Result<Self> {
+        let driver = Driver::get()?;
+        let was_pushed = current_address()? != address;
+        if was_pushed {
+            // SAFETY: the driver checks the handle.
+            unsafe { call!(driver, cuCtxPushCurrent_v2(address as CUcontext)) }?;
+        }
+        Ok(Self { driver, was_pushed, _this_thread_only: PhantomData })
+    }
+
+    /// Waits for the context's work. [`Code::Conflict`] means that this is no time to wait.
+    pub fn drain(&self) -> Result<()> {
+        if self.sees_capture()? {
+            return Err(capture_in_progress());
+        }
+        // SAFETY: no arguments.
+        let drained = unsafe { call!(self.driver, cuCtxSynchronize()) };
+        drained.map_err(|error| match error.status {
+            Some(
+                sys::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+                | sys::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+            ) => Code::Conflict.because(format!(
+                "a non-blocking stream was being captured, and CUDA has invalidated that capture \
+                 ({error}). Read outside captures, or set CUPTIE_CALLBACKS=on, which detects them"
+            )),
+            Some(sys::CUDA_ERROR_NOT_PERMITTED) => Code::Conflict
+                .because(format!("counters cannot be used from a CUDA host function ({error})")),
+            _ => error,
+        })
+    }
+
+    /// The legacy stream reveals a capture on any blocking stream; no query reveals the others.
+    fn sees_capture(&self) -> Result<bool> {
+        for stream in [sys::CU_STREAM_LEGACY, sys::CU_STREAM_PER_THREAD] {
+            let mut state = sys::CU_STREAM_CAPTURE_STATUS_NONE;
+            // SAFETY: these streams always exist, and the pointer is to a live integer.
+            match unsafe { call!(self.driver, cuStreamIsCapturing(stream, &mut state)) } {
+                Ok(()) if state == sys::CU_STREAM_CAPTURE_STATUS_NONE => {}
+                Err(error) if error.status != Some(sys::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) => {
+                    return Err(error);
+                }
+                _ => return Ok(true),
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        if self.was_pushed {
+            let mut popped = ptr::null_mut();
+            // SAFETY: the pointer is to a live handle.
+            release(|| unsafe { call!(self.driver, cuCtxPopCurrent_v2(&mut popped)) });
+        }
+    }
+}
+
+pub fn capture_in_progress() -> Error {
+    Code::Conflict.because(
+        "a stream is being captured into a graph, and waiting for the GPU would break that \
+         capture. Nothing was lost: call again after cudaStreamEndCapture",
+    )
+}
+
+/// A reference to a device's primary context. It keeps the context alive when the CUDA runtime
+/// lets go of it at exit, but not through a reset.
+pub struct PrimaryHold {
+    driver: &'static Driver,
+    device: c_int,
+}
+
+impl PrimaryHold {
+    /// Creates the context if it does not exist.
+    pub fn take(device: usize) -> Result<(Self, Context)> {
+        let driver = Driver::get()?;
+        let mut handle = ptr::null_mut();
+        // SAFETY: the pointer is to a live handle.
+        unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut handle, device as c_int)) }?;
+        let hold = Self { driver, device: device as c_int };
+        let address = handle as usize;
+        let id = id_at(address)?.ok_or_else(|| {
+            Code::Lost.because(format!("GPU {device} was reset during the start"))
+        })?;
+        Ok((hold, Context { address, id, device }))
+    }
+
+    /// Holds `context` if it is a primary one, and never creates one.
+    pub fn take_if_primary(context: Context) -> Result<Option<Self>> {
+        if !Self::is_active(context.device)? {
+            return Ok(None);
+        }
+        let (hold, primary) = Self::take(context.device)?;
+        Ok((primary == context).then_some(hold))
+    }
+
+    pub fn is_active(device: usize) -> Result<bool> {
+        let driver = Driver::get()?;
+        let (device, mut flags, mut active) = (device as c_int, 0, 0);
+        // SAFETY: the pointers are to live integers.
+        unsafe { call!(driver, cuDevicePrimaryCtxGetState(device, &mut flags, &mut active)) }?;
+        Ok(active != 0)
+    }
+}
+
+impl Drop for PrimaryHold {
+    fn drop(&mut self) {
+        // SAFETY: this matches our retain, which a reset leaves in place.
+        release(|| unsafe { call!(self.driver, cuDevicePrimaryCtxRelease_v2(self.device)) });
+    }
+}

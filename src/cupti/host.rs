@@ -1,0 +1,206 @@
+//! What CUPTI knows about a chip without touching a GPU.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use super::{Cupti, Image, Names, c_string};
+use crate::error::Result;
+use crate::event::Kind;
+use crate::sys::host::*;
+use crate::sys::profiler::CUPTI_ERROR_NOT_SUPPORTED;
+use crate::sys::{release, text};
+
+/// A way of counting. Each has its own metrics and passes.
+#[derive(Clone, Copy, Debug)]
+#[repr(i32)]
+pub enum Method {
+    Ranges = CUPTI_PROFILER_TYPE_RANGE_PROFILER,
+}
+
+#[derive(Clone, Debug)]
+pub struct Chip {
+    pub name: String,
+    pub method: Method,
+}
+
+pub struct Properties {
+    pub description: String,
+    pub unit: String,
+}
+
+pub fn known_chips() -> Result<Vec<String>> {
+    let cupti = Cupti::get()?;
+    // SAFETY: no pointers go in, and an array of static strings comes out.
+    unsafe {
+        let out = cupti.call(&cupti.host.cuptiProfilerHostGetSupportedChips, Default::default())?;
+        Ok(texts(out.ppChipNames, out.numChips))
+    }
+}
+
+/// # Safety
+/// `array` holds `count` C strings.
+unsafe fn texts(array: *const *const c_char, count: usize) -> Vec<String> {
+    // SAFETY: as the caller promises.
+    (0..count).map(|index| unsafe { text(*array.add(index)) }).collect()
+}
+
+fn metric_type(kind: Kind) -> c_int {
+    match kind {
+        Kind::Counter => CUPTI_METRIC_TYPE_COUNTER,
+        Kind::Ratio => CUPTI_METRIC_TYPE_RATIO,
+        Kind::Throughput => CUPTI_METRIC_TYPE_THROUGHPUT,
+    }
+}
+
+pub struct Host {
+    cupti: &'static Cupti,
+    object: *mut c_void,
+}
+
+// SAFETY: a host object is tied to no thread, and `Host` is not `Sync`.
+unsafe impl Send for Host {}
+
+impl Host {
+    pub fn new(chip: &Chip) -> Result<Self> {
+        let cupti = Cupti::get()?;
+        let name = c_string(&chip.name)?;
+        let params = CUpti_Profiler_Host_Initialize_Params {
+            profilerType: chip.method as c_int,
+            pChipName: name.as_ptr(),
+            ..Default::default()
+        };
+        // SAFETY: the name outlives the call. The availability image is optional, and costs 138 ms.
+        let out = unsafe { cupti.call(&cupti.host.cuptiProfilerHostInitialize, params) }?;
+        Ok(Self { cupti, object: out.pHostObject })
+    }
+
+    pub fn base_metrics(&self, kind: Kind) -> Result<Vec<String>> {
+        let params = CUpti_Profiler_Host_GetBaseMetrics_Params {
+            pHostObject: self.object,
+            metricType: metric_type(kind),
+            ..Default::default()
+        };
+        // SAFETY: the object is live, and owns the names that come out.
+        unsafe {
+            let out = self.cupti.call(&self.cupti.host.cuptiProfilerHostGetBaseMetrics, params)?;
+            Ok(texts(out.ppMetricNames, out.numMetrics))
+        }
+    }
+
+    /// What may follow a base metric, such as `.sum` and `.avg.per_second`.
+    pub fn suffixes(&self, base: &str, kind: Kind) -> Result<Vec<String>> {
+        let base = c_string(base)?;
+        let params = CUpti_Profiler_Host_GetSubMetrics_Params {
+            pHostObject: self.object,
+            metricType: metric_type(kind),
+            pMetricName: base.as_ptr(),
+            ..Default::default()
+        };
+        // SAFETY: the object and the name are live, and the object owns what comes out.
+        unsafe {
+            let out = self.cupti.call(&self.cupti.host.cuptiProfilerHostGetSubMetrics, params)?;
+            Ok(texts(out.ppSubMetrics, out.numOfSubmetrics))
+        }
+    }
+
+    pub fn properties(&self, metric: &str) -> Result<Properties> {
+        let metric = c_string(metric)?;
+        let params = CUpti_Profiler_Host_GetMetricProperties_Params {
+            pHostObject: self.object,
+            pMetricName: metric.as_ptr(),
+            ..Default::default()
+        };
+        let function = &self.cupti.host.cuptiProfilerHostGetMetricProperties;
+        // SAFETY: the object and the name are live, and the object owns what comes out.
+        unsafe {
+            let out = self.cupti.call(function, params)?;
+            Ok(Properties { description: text(out.pDescription), unit: text(out.pDimUnit) })
+        }
+    }
+
+    pub(super) fn evaluate(
+        &self,
+        data: &Image,
+        range: usize,
+        metrics: &[String],
+    ) -> Result<Vec<f64>> {
+        let names = Names::new(metrics)?;
+        let mut values = vec![f64::NAN; metrics.len()];
+        let params = CUpti_Profiler_Host_EvaluateToGpuValues_Params {
+            pHostObject: self.object,
+            pCounterDataImage: data.as_ptr(),
+            counterDataImageSize: data.size(),
+            rangeIndex: range,
+            ppMetricNames: names.pointers.as_ptr(),
+            numMetrics: metrics.len(),
+            pMetricValues: values.as_mut_ptr(),
+            ..Default::default()
+        };
+        // SAFETY: the object, image and names are live, and there is a value for each name.
+        unsafe { self.cupti.call(&self.cupti.host.cuptiProfilerHostEvaluateToGpuValues, params) }?;
+        Ok(values)
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        release(|| {
+            let params = CUpti_Profiler_Host_Deinitialize_Params {
+                pHostObject: self.object,
+                ..Default::default()
+            };
+            // SAFETY: the object is live until this succeeds.
+            unsafe { self.cupti.call(&self.cupti.host.cuptiProfilerHostDeinitialize, params) }
+                .map(drop)
+        });
+    }
+}
+
+impl Chip {
+    /// The hardware settings that count these metrics.
+    pub(super) fn configuration(&self, metrics: &[String]) -> Result<Image> {
+        // Metrics cannot be taken out of a host object again, so each list needs its own.
+        let host = Host::new(self)?;
+        let (cupti, names) = (host.cupti, Names::new(metrics)?);
+        let add = CUpti_Profiler_Host_ConfigAddMetrics_Params {
+            pHostObject: host.object,
+            ppMetricNames: names.pointers.as_ptr(),
+            numMetrics: metrics.len(),
+            ..Default::default()
+        };
+        let measure = CUpti_Profiler_Host_GetConfigImageSize_Params {
+            pHostObject: host.object,
+            ..Default::default()
+        };
+        // SAFETY: the object and names are live, and the image has the size that CUPTI asks for.
+        unsafe {
+            cupti.call(&cupti.host.cuptiProfilerHostConfigAddMetrics, add)?;
+            let measured = cupti.call(&cupti.host.cuptiProfilerHostGetConfigImageSize, measure)?;
+            let mut image = Image::zeroed(measured.configImageSize);
+            let fill = CUpti_Profiler_Host_GetConfigImage_Params {
+                pHostObject: host.object,
+                configImageSize: image.size(),
+                pConfigImage: image.as_mut_ptr(),
+                ..Default::default()
+            };
+            cupti.call(&cupti.host.cuptiProfilerHostGetConfigImage, fill)?;
+            Ok(image)
+        }
+    }
+
+    /// How often the work must run to count these metrics; `None` if CUPTI cannot schedule them.
+    pub fn passes(&self, metrics: &[String]) -> Result<Option<usize>> {
+        let image = match self.configuration(metrics) {
+            Err(error) if error.status == Some(CUPTI_ERROR_NOT_SUPPORTED) => return Ok(None),
+            configuration => configuration?,
+        };
+        let params = CUpti_Profiler_Host_GetNumOfPasses_Params {
+            configImageSize: image.size(),
+            pConfigImage: image.as_ptr(),
+            ..Default::default()
+        };
+        let cupti = Cupti::get()?;
+        // SAFETY: the image is live.
+        let out = unsafe { cupti.call(&cupti.host.cuptiProfilerHostGetNumOfPasses, params) }?;
+        Ok(Some(out.numOfPasses))
+    }
+}

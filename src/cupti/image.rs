@@ -1,0 +1,31 @@
+//! The opaque buffers in which CUPTI keeps configurations and counter data.
+
+/// An 8-byte aligned buffer whose address stays the same when it moves.
+#[derive(Clone)]
+pub struct Image {
+    words: Vec<u64>,
+    size: usize,
+}
+
+impl Image {
+    pub(super) fn zeroed(size: usize) -> Self {
+        Self { words: vec![0; size.div_ceil(size_of::<u64>())], size }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(super) fn as_ptr(&self) -> *const u8 {
+        self.words.as_ptr().cast()
+    }
+
+    pub(super) fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.words.as_mut_ptr().cast()
+    }
+
+    /// Copies an image of the same size in place, which is faster than having CUPTI clear it.
+    pub(super) fn restore(&mut self, blank: &Self) {
+        self.words.copy_from_slice(&blank.words);
+    }
+}

@@ -1,0 +1,175 @@
+//! Safe wrappers of CUPTI and `libnvperf_host`.
+
+pub mod callbacks;
+pub mod host;
+mod image;
+pub mod range;
+pub mod totals;
+
+use std::ffi::{CString, c_char, c_int};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub use image::Image;
+
+use crate::config::Config;
+use crate::cuda::Driver;
+use crate::error::{Code, Error, Result};
+use crate::loader::{self, HOW_TO_CHOOSE_CUPTI};
+use crate::sys::profiler::*;
+use crate::sys::{self, ParamsFunction};
+
+/// First exported by CUPTI 13.2. From that release on, every call fails unless a driver works,
+/// and in 13.2 by overflowing the stack, so it cannot even be asked for its version.
+const NEEDS_DRIVER_MARK: &[u8] = b"cuptiGetEnabledCallbacks";
+
+pub struct Cupti {
+    pub path: PathBuf,
+    /// What `cuptiGetVersion` reports.
+    pub api_version: u32,
+    profiler: sys::profiler::Api,
+    host: sys::host::Api,
+    range: sys::range::Api,
+    callbacks: sys::callbacks::Api,
+    nvperf: sys::nvperf::Api,
+    is_profiler_ready: AtomicBool,
+}
+
+impl Cupti {
+    /// Loads CUPTI on first use.
+    pub fn get() -> Result<&'static Self> {
+        static CUPTI: LazyLock<Result<Cupti>> = LazyLock::new(Cupti::load);
+        CUPTI.as_ref().map_err(Clone::clone)
+    }
+
+    fn load() -> Result<Self> {
+        let driver = Driver::get().ok().map(|driver| driver.version);
+        let (library, path) = loader::cupti(Config::get()?, driver.map(|version| version.0))?;
+        let unusable = |why: &str| {
+            let path = path.display();
+            Code::Unsupported.because(format!("the CUPTI at {path} {why}; {HOW_TO_CHOOSE_CUPTI}"))
+        };
+        let newer_than_driver = |driver| {
+            unusable(&format!(
+                "is newer than the driver, which supports CUDA {driver}. Update the driver, or \
+                 use a CUPTI of the driver's major release"
+            ))
+        };
+
+        // SAFETY: this is CUPTI, the loader pins it, and the mark is never called.
+        let (profiler, host, range, callbacks, needs_driver) = unsafe {
+            (
+                sys::profiler::Api::resolve(&library),
+                sys::host::Api::resolve(&library),
+                sys::range::Api::resolve(&library),
+                sys::callbacks::Api::resolve(&library),
+                library.get::<*const ()>(NEEDS_DRIVER_MARK).is_ok(),
+            )
+        };
+        if !range.cuptiRangeProfilerEnable.exists() {
+            return Err(unusable(
+                "is too old: the Range Profiler needs CUPTI 12.6.80 (CUDA 12.6 Update 2) or later",
+            ));
+        }
+        match driver {
+            None if needs_driver => {
+                return Err(unusable(
+                    "is release 13.2 or later, which works only with a driver and a GPU. To list \
+                     and plan without them, use 12.6.80 to 13.1",
+                ));
+            }
+            Some(driver) if needs_driver && driver.0 < 13 => return Err(newer_than_driver(driver)),
+            _ => {}
+        }
+
+        // SAFETY: this is libnvperf_host, and the loader pins it.
+        let nvperf = unsafe { sys::nvperf::Api::resolve(&loader::nvperf(&path)?) };
+        let mut api_version = 0;
+        profiler.cuptiGetVersion.call(
+            // SAFETY: the pointer is to a live integer.
+            |function| unsafe { function(&mut api_version) },
+            |status| profiler.cuptiGetResultString.name_of(status),
+        )?;
+        // Releases before 13 number their API 1, 2, 3 and so on; later ones write 130000.
+        let major = (api_version / 10_000).max(12);
+        if let Some(driver) = driver.filter(|driver| driver.0 < major) {
+            return Err(newer_than_driver(driver));
+        }
+        totals::initialize(&nvperf)?;
+        let is_profiler_ready = AtomicBool::new(false);
+        Ok(Self { path, api_version, profiler, host, range, callbacks, nvperf, is_profiler_ready })
+    }
+
+    /// Must be tried before any host call, which works afterwards even if this fails.
+    pub fn initialize_profiler(&self) -> Result<()> {
+        if !self.is_profiler_ready.load(Ordering::SeqCst) {
+            // SAFETY: the parameters hold no pointers.
+            unsafe { self.call(&self.profiler.cuptiProfilerInitialize, Default::default()) }?;
+            self.is_profiler_ready.store(true, Ordering::SeqCst);
+        }
+        Ok(())
+    }
+
+    pub fn chip_of(&self, device: usize) -> Result<String> {
+        let params = CUpti_Device_GetChipName_Params { deviceIndex: device, ..Default::default() };
+        // SAFETY: the parameters hold no pointers, and the name is a static string.
+        unsafe {
+            let params = self.call(&self.profiler.cuptiDeviceGetChipName, params)?;
+            Ok(sys::text(params.pChipName))
+        }
+    }
+
+    /// Returns the parameters with their outputs filled in.
+    ///
+    /// # Safety
+    /// Every pointer in `params` is what NVIDIA's header asks for.
+    unsafe fn call<P>(&self, function: &ParamsFunction<P>, mut params: P) -> Result<P> {
+        // SAFETY: as the caller promises.
+        let invoke =
+            |function: unsafe extern "C" fn(*mut P) -> c_int| unsafe { function(&mut params) };
+        function.call(invoke, |status| self.name_of(status)).map_err(add_remedy)?;
+        Ok(params)
+    }
+
+    fn name_of(&self, status: c_int) -> String {
+        self.profiler.cuptiGetResultString.name_of(status)
+    }
+}
+
+fn add_remedy(error: Error) -> Error {
+    match error.status {
+        Some(CUPTI_ERROR_HARDWARE_BUSY) => Code::Conflict.because(format!(
+            "the GPU's counters are in use by another process, such as a profiler, another rank \
+             or DCGM monitoring. End it, or pause DCGM with `dcgmi profile --pause`, and start \
+             again ({error})"
+        )),
+        Some(
+            CUPTI_ERROR_INSUFFICIENT_PRIVILEGES
+            | CUPTI_ERROR_VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES,
+        ) => Code::Permission.because(format!(
+            "the driver lets only administrators use the GPU's counters. Ask for the nvidia \
+             module option NVreg_RestrictProfilingToAdminUsers=0, or run with CAP_SYS_ADMIN \
+             ({error})"
+        )),
+        _ => error,
+    }
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| Code::Invalid.because(format!("{text:?} holds a NUL byte")))
+}
+
+/// Metric names as the array of C strings that CUPTI takes.
+struct Names {
+    _strings: Vec<CString>,
+    pointers: Vec<*const c_char>,
+}
+
+impl Names {
+    fn new(names: &[String]) -> Result<Self> {
+        let strings = names.iter().map(|name| c_string(name)).collect::<Result<Vec<_>>>()?;
+        let pointers = strings.iter().map(|string| string.as_ptr()).collect();
+        Ok(Self { _strings: strings, pointers })
+    }
+}

@@ -1,0 +1,192 @@
+//! The Range Profiler of one context.
+
+use std::ffi::c_void;
+
+use super::host::Chip;
+use super::totals::{Counters, Totals};
+use super::{Cupti, Image, Names, c_string};
+use crate::cuda::Context;
+use crate::error::{Code, Result};
+use crate::sys::cuda::CUcontext;
+use crate::sys::range::*;
+use crate::sys::release;
+
+/// Calls a function of the profiler object, with the other parameters that are named.
+macro_rules! call {
+    ($self:ident, $function:ident, $params:ident { $($field:ident: $value:expr),* $(,)? }) => {{
+        let params = $params {
+            pRangeProfilerObject: $self.object,
+            $($field: $value,)*
+            ..Default::default()
+        };
+        $self.cupti.call(&$self.cupti.range.$function, params)
+    }};
+}
+
+/// Owns the GPU's counters from its first start until it is dropped.
+///
+/// Once its context is destroyed, every call crashes, the destructor's too: forget it instead.
+pub struct RangeProfiler {
+    cupti: &'static Cupti,
+    object: *mut c_void,
+    /// CUPTI keeps pointers to the configuration and the data.
+    configuration: Image,
+    data: Image,
+    blank: Image,
+    /// How many ranges `data` holds.
+    decoded: usize,
+}
+
+// SAFETY: the object may be used from any thread, and `RangeProfiler` is not `Sync`.
+unsafe impl Send for RangeProfiler {}
+
+impl RangeProfiler {
+    /// `capacity` is the number of ranges between a start and a stop.
+    pub fn enable(
+        context: Context,
+        chip: &Chip,
+        metrics: &[String],
+        capacity: usize,
+    ) -> Result<Self> {
+        let cupti = Cupti::get()?;
+        cupti.initialize_profiler()?;
+        let configuration = chip.configuration(metrics)?;
+        let params = CUpti_RangeProfiler_Enable_Params {
+            ctx: context.address as CUcontext,
+            ..Default::default()
+        };
+        // SAFETY: the handle is a context's.
+        let enabled = unsafe { cupti.call(&cupti.range.cuptiRangeProfilerEnable, params) }?;
+        let mut profiler = Self {
+            cupti,
+            object: enabled.pRangeProfilerObject,
+            configuration,
+            data: Image::zeroed(0),
+            blank: Image::zeroed(0),
+            decoded: 0,
+        };
+        profiler.configure(metrics, capacity)?;
+        Ok(profiler)
+    }
+
+    fn configure(&mut self, metrics: &[String], capacity: usize) -> Result<()> {
+        let names = Names::new(metrics)?;
+        // SAFETY: the names outlive their call, the images have the size that CUPTI asks for,
+        // and those that it keeps live as long as the object.
+        unsafe {
+            let measured = call!(
+                self,
+                cuptiRangeProfilerGetCounterDataSize,
+                CUpti_RangeProfiler_GetCounterDataSize_Params {
+                    pMetricNames: names.pointers.as_ptr(),
+                    numMetrics: metrics.len(),
+                    maxNumOfRanges: capacity,
+                    maxNumRangeTreeNodes: capacity as u32,
+                }
+            )?;
+            self.data = Image::zeroed(measured.counterDataSize);
+            call!(
+                self,
+                cuptiRangeProfilerCounterDataImageInitialize,
+                CUpti_RangeProfiler_CounterDataImage_Initialize_Params {
+                    counterDataSize: self.data.size(),
+                    pCounterData: self.data.as_mut_ptr(),
+                }
+            )?;
+            self.blank = self.data.clone();
+            call!(
+                self,
+                cuptiRangeProfilerSetConfig,
+                CUpti_RangeProfiler_SetConfig_Params {
+                    configSize: self.configuration.size(),
+                    pConfig: self.configuration.as_ptr(),
+                    counterDataImageSize: self.data.size(),
+                    pCounterDataImage: self.data.as_mut_ptr(),
+                    range: CUPTI_UserRange,
+                    replayMode: CUPTI_UserReplay,
+                    maxRangesPerPass: capacity,
+                    numNestingLevels: 1,
+                    minNestingLevel: 1,
+                    targetNestingLevel: 1,
+                }
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Discards the decoded ranges: decoding on top of them would average the two.
+    pub fn start(&mut self) -> Result<()> {
+        self.data.restore(&self.blank);
+        self.decoded = 0;
+        // SAFETY: the object is live.
+        unsafe { call!(self, cuptiRangeProfilerStart, CUpti_RangeProfiler_Start_Params {}) }
+            .map(drop)
+    }
+
+    /// Ranges need distinct numbers, or CUPTI merges them.
+    pub fn push(&mut self, number: usize) -> Result<()> {
+        let name = c_string(&number.to_string())?;
+        // SAFETY: the object and the name are live.
+        unsafe {
+            call!(
+                self,
+                cuptiRangeProfilerPushRange,
+                CUpti_RangeProfiler_PushRange_Params { pRangeName: name.as_ptr() }
+            )
+        }
+        .map(drop)
+    }
+
+    pub fn pop(&mut self) -> Result<()> {
+        // SAFETY: the object is live.
+        unsafe { call!(self, cuptiRangeProfilerPopRange, CUpti_RangeProfiler_PopRange_Params {}) }
+            .map(drop)
+    }
+
+    /// Stops and decodes the `expected` ranges. CUPTI can drop ranges without saying so.
+    pub fn stop(&mut self, expected: usize) -> Result<()> {
+        let count = CUpti_RangeProfiler_GetCounterDataInfo_Params {
+            pCounterDataImage: self.data.as_ptr(),
+            counterDataImageSize: self.data.size(),
+            ..Default::default()
+        };
+        // SAFETY: the object and its data image are live.
+        let (dropped, decoded) = unsafe {
+            call!(self, cuptiRangeProfilerStop, CUpti_RangeProfiler_Stop_Params {})?;
+            let decode = call!(
+                self,
+                cuptiRangeProfilerDecodeData,
+                CUpti_RangeProfiler_DecodeData_Params {}
+            )?;
+            let count =
+                self.cupti.call(&self.cupti.range.cuptiRangeProfilerGetCounterDataInfo, count)?;
+            (decode.numOfRangeDropped, count.numTotalRanges)
+        };
+        if dropped != 0 || decoded != expected {
+            return Err(Code::Lost.because(format!(
+                "cuptiRangeProfilerDecodeData delivered {decoded} of {expected} ranges and dropped {dropped}"
+            )));
+        }
+        self.decoded = decoded;
+        Ok(())
+    }
+
+    pub fn range(&self, index: usize) -> Counters<'_> {
+        assert!(index < self.decoded, "range {index} has not been decoded");
+        Counters { image: &self.data, index }
+    }
+
+    pub fn new_totals(&self) -> Result<Totals> {
+        Totals::new(&self.blank)
+    }
+}
+
+impl Drop for RangeProfiler {
+    fn drop(&mut self) {
+        // SAFETY: the object is live until this succeeds.
+        release(|| {
+            unsafe { call!(self, cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable_Params {}) }
+                .map(drop)
+        });
+    }
+}

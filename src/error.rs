@@ -1,0 +1,70 @@
+//! Errors: a PAPI return code and a message that names the cause.
+
+use std::ffi::c_int;
+
+/// Success. Every return code has the value of the `PAPI_` code of the same name.
+pub const CUPTIE_OK: c_int = 0;
+/// An argument, a handle or an environment variable is invalid.
+pub const CUPTIE_EINVAL: c_int = -1;
+/// Out of memory.
+pub const CUPTIE_ENOMEM: c_int = -2;
+/// A CUDA, CUPTI or system call failed.
+pub const CUPTIE_ESYS: c_int = -3;
+/// Counts were lost.
+pub const CUPTIE_ECLOST: c_int = -5;
+/// A defect in cuptie.
+pub const CUPTIE_EBUG: c_int = -6;
+/// The event name is malformed or unknown.
+pub const CUPTIE_ENOEVNT: c_int = -7;
+/// The counters are in use, or a stream is being captured.
+pub const CUPTIE_ECNFLCT: c_int = -8;
+/// The control is not running.
+pub const CUPTIE_ENOTRUN: c_int = -9;
+/// The control is already running.
+pub const CUPTIE_EISRUN: c_int = -10;
+/// The driver keeps the counters from this user.
+pub const CUPTIE_EPERM: c_int = -15;
+/// `cuptie_init` has not succeeded.
+pub const CUPTIE_ENOINIT: c_int = -16;
+/// Impossible on this machine, or from where the call was made.
+pub const CUPTIE_ENOSUPP: c_int = -18;
+/// Too many events.
+pub const CUPTIE_ECOUNT: c_int = -23;
+/// The events do not fit one pass.
+pub const CUPTIE_EMULPASS: c_int = -27;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i32)]
+pub enum Code {
+    Invalid = CUPTIE_EINVAL,
+    NoMemory = CUPTIE_ENOMEM,
+    CallFailed = CUPTIE_ESYS,
+    Lost = CUPTIE_ECLOST,
+    Bug = CUPTIE_EBUG,
+    NoEvent = CUPTIE_ENOEVNT,
+    Conflict = CUPTIE_ECNFLCT,
+    NotRunning = CUPTIE_ENOTRUN,
+    Running = CUPTIE_EISRUN,
+    Permission = CUPTIE_EPERM,
+    NotInitialized = CUPTIE_ENOINIT,
+    Unsupported = CUPTIE_ENOSUPP,
+    TooMany = CUPTIE_ECOUNT,
+    MultiPass = CUPTIE_EMULPASS,
+}
+
+impl Code {
+    pub fn because(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: message.into(), status: None }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    /// What NVIDIA's function returned, when one failed.
+    pub status: Option<c_int>,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,0 +1,108 @@
+//! An event: one fully named metric on one device.
+
+use crate::error::{Code, Result};
+use crate::name::DeviceChoice;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Kind {
+    Counter,
+    Ratio,
+    Throughput,
+}
+
+impl Kind {
+    pub fn default_stat(self) -> &'static str {
+        match self {
+            Self::Counter | Self::Throughput => "avg",
+            Self::Ratio => "pct",
+        }
+    }
+
+    pub fn default_submetric(self) -> Option<&'static str> {
+        (self == Self::Throughput).then_some("pct_of_peak_sustained_elapsed")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub base: String,
+    pub kind: Kind,
+    pub stat: String,
+    pub submetric: Option<String>,
+    pub device: usize,
+    pub scale: f64,
+}
+
+impl Event {
+    /// The name that CUPTI and Nsight Compute use.
+    pub fn metric(&self) -> String {
+        match &self.submetric {
+            Some(submetric) => format!("{}.{}.{submetric}", self.base, self.stat),
+            None => format!("{}.{}", self.base, self.stat),
+        }
+    }
+
+    /// A name that leaves nothing to defaults but the device, which stays as the user chose it.
+    pub fn spelling(&self, device: Option<DeviceChoice>) -> String {
+        let mut name = self.metric();
+        match device {
+            Some(DeviceChoice::Ordinal(ordinal)) => name += &format!(":device={ordinal}"),
+            Some(DeviceChoice::Rank) => name += ":device=rank",
+            None => {}
+        }
+        if self.scale != 1.0 {
+            name += &format!(":scale={}", self.scale);
+        }
+        name
+    }
+
+    /// Whether the values of two periods add up to the value of both.
+    pub fn is_additive(&self) -> bool {
+        self.kind == Kind::Counter
+            && self.submetric.is_none()
+            && matches!(self.stat.as_str(), "sum" | "avg")
+    }
+
+    /// Whether it stays 0 until a kernel runs, unlike clocks and memory traffic.
+    pub fn needs_a_kernel(&self) -> bool {
+        self.base.starts_with("sm") && !self.base.contains("elapsed")
+    }
+
+    /// Rounds an already scaled value to the nearest integer.
+    pub fn round(&self, value: f64) -> Result<i64> {
+        let rounded = value.round();
+        // The cast of i64::MAX rounds up to 2^63, which is the first value that does not fit.
+        if rounded.abs() < i64::MAX as f64 {
+            Ok(rounded as i64)
+        } else {
+            Err(Code::Invalid.because(format!(
+                "{} is {value:e}, which no 64-bit integer holds; use a smaller :scale",
+                self.metric()
+            )))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_round_to_nearest_or_are_refused() {
+        let event = Event {
+            base: "x".into(),
+            kind: Kind::Counter,
+            stat: "sum".into(),
+            submetric: None,
+            device: 0,
+            scale: 1.0,
+        };
+        assert_eq!(event.round(5.64).unwrap(), 6);
+        assert_eq!(event.round(0.49).unwrap(), 0);
+        assert_eq!(event.round(2f64.powi(40) + 1.0).unwrap(), (1 << 40) + 1);
+        for value in [f64::NAN, f64::INFINITY, 2f64.powi(63)] {
+            assert!(event.round(value).is_err(), "{value}");
+        }
+    }
+}

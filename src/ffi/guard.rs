@@ -1,0 +1,79 @@
+//! The boundary that every export runs inside.
+//!
+//! Its thread-locals have no destructors, so they still work in exit handlers.
+
+use std::cell::Cell;
+use std::ffi::{c_char, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::pointers::fill;
+use crate::error::{CUPTIE_OK, Code, Result};
+use crate::os::{process, signal};
+
+const LAST_ERROR_BYTES: usize = 2048;
+
+thread_local! {
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+    static LAST_ERROR: Cell<[u8; LAST_ERROR_BYTES]> = const { Cell::new([0; LAST_ERROR_BYTES]) };
+}
+
+pub fn last_error() -> *const c_char {
+    LAST_ERROR.with(|text| text.as_ptr().cast_const().cast())
+}
+
+/// Neither allocates nor locks.
+fn fail(code: Code, message: &str) -> c_int {
+    let mut text = [0; LAST_ERROR_BYTES];
+    fill(&mut text, message);
+    LAST_ERROR.set(text);
+    code as c_int
+}
+
+/// Turns errors, panics and calls that would deadlock into a return code and the last error.
+pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
+    if IS_INSIDE.replace(true) {
+        return fail(
+            Code::Unsupported,
+            "cuptie was called from a signal handler or callback while this thread was already inside it",
+        );
+    }
+    let code = if signal::interrupted_a_lock_holder() {
+        fail(
+            Code::Unsupported,
+            "cuptie was called from a signal handler that interrupted CUDA or the allocator, whose locks it needs",
+        )
+    } else {
+        run(body)
+    };
+    IS_INSIDE.set(false);
+    code
+}
+
+fn run(body: impl FnOnce() -> Result<()>) -> c_int {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => CUPTIE_OK,
+        Ok(Err(error)) => {
+            if !process::is_forked_child() {
+                log::debug!("{error}");
+            }
+            fail(error.code, &error.message)
+        }
+        Err(_) => fail(Code::Bug, "cuptie panicked; the message is on stderr"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::CStr;
+
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_a_code_and_later_calls_work() {
+        assert_eq!(guard(|| panic!("on purpose")), Code::Bug as c_int);
+        // SAFETY: the last error is a C string.
+        let message = unsafe { CStr::from_ptr(last_error()) };
+        assert!(message.to_string_lossy().contains("panicked"));
+        assert_eq!(guard(|| Ok(())), CUPTIE_OK);
+    }
+}

@@ -1,0 +1,85 @@
+//! Finds and loads NVIDIA's libraries. They are never unloaded: they start threads and register
+//! exit handlers.
+
+mod search;
+
+use std::path::{Path, PathBuf};
+
+use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL};
+
+use crate::config::Config;
+use crate::error::{Code, Result};
+use crate::os::{images, memory};
+
+pub const DRIVER: &str = "libcuda";
+pub const CUPTI: &str = "libcupti";
+pub const NVPERF: &str = "libnvperf_host";
+
+pub const HOW_TO_CHOOSE_CUPTI: &str = "set PAPI_CUDA_ROOT to a CUDA toolkit, or PAPI_CUDA_CUPTI \
+    to a folder with libcupti (`pip install nvidia-cuda-cupti` provides one)";
+
+fn open(path: &Path) -> Result<Library, libloading::Error> {
+    // SAFETY: NVIDIA's libraries have initialisers that any program may run.
+    unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_LOCAL | libc::RTLD_NODELETE) }
+}
+
+pub fn driver() -> Result<Library> {
+    open(Path::new("libcuda.so.1")).map_err(|cause| {
+        Code::Unsupported.because(format!(
+            "no NVIDIA driver was found ({cause}). Run on a GPU node, or set CUPTIE_CHIP=GH100 \
+             (or another chip) to list and plan events without one"
+        ))
+    })
+}
+
+/// The first CUPTI of the search order that loads, and its file.
+pub fn cupti(config: &Config, driver_major: Option<u32>) -> Result<(Library, PathBuf)> {
+    let mut tried = Vec::new();
+    for place in search::places(config, driver_major) {
+        let mut outcome = place.label.clone();
+        for file in &place.files {
+            match open(file) {
+                Ok(library) => {
+                    let path = images::find(CUPTI).map_or_else(|| file.clone(), |image| image.path);
+                    log::debug!("CUPTI: using {}, from {}", path.display(), place.label);
+                    return Ok((library, path));
+                }
+                Err(cause) if file.is_absolute() => outcome = format!("{} ({cause})", place.label),
+                Err(_) => {}
+            }
+        }
+        let level = if place.is_explicit { log::Level::Warn } else { log::Level::Debug };
+        log::log!(level, "CUPTI: none in {outcome}");
+        tried.push(outcome);
+    }
+    Err(Code::Unsupported.because(format!(
+        "no CUPTI library was found; {HOW_TO_CHOOSE_CUPTI}. Tried: {}",
+        tried.join("; ")
+    )))
+}
+
+/// The `libnvperf_host` that belongs to this CUPTI. It must be loaded before CUPTI is called,
+/// because CUPTI looks for it by name alone.
+pub fn nvperf(cupti: &Path) -> Result<Library> {
+    let name = format!("{NVPERF}.so");
+    let loaded = images::find(NVPERF).map(|image| image.path);
+    let beside = cupti.with_file_name(&name);
+    let path = match &loaded {
+        Some(path) => path,
+        None if beside.exists() => &beside,
+        None => Path::new(&name),
+    };
+    log::debug!("CUPTI: using {}", path.display());
+    let library = open(path).map_err(|cause| {
+        Code::Unsupported.because(format!(
+            "{} needs {name} beside it ({cause}); {HOW_TO_CHOOSE_CUPTI}",
+            cupti.display()
+        ))
+    })?;
+    if let (None, Some(image)) = (loaded, images::find(NVPERF)) {
+        // Its initialisers write 100 MiB of tables, two thirds of them zeros.
+        // SAFETY: this is its `.bss`, and we have only just loaded it, so nobody uses it yet.
+        unsafe { memory::drop_zero_pages(image.zeroed_data) };
+    }
+    Ok(library)
+}

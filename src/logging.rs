@@ -1,0 +1,50 @@
+//! Messages on stderr, as `CUPTIE_LOG` allows.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::sync::Once;
+
+use log::{LevelFilter, Log, Metadata, Record};
+use parking_lot::Mutex;
+
+use crate::config;
+
+struct Stderr;
+
+impl Log for Stderr {
+    fn enabled(&self, _: &Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &Record) {
+        // One write, so that the lines of threads and ranks do not interleave.
+        let line = format!("cuptie: {}\n", record.args());
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }
+
+    fn flush(&self) {}
+}
+
+pub fn install() {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        if log::set_logger(&Stderr).is_err() {
+            return;
+        }
+        log::set_max_level(LevelFilter::Warn);
+        if let Some(value) = config::text("CUPTIE_LOG") {
+            match value.parse() {
+                Ok(level) => log::set_max_level(level),
+                Err(_) => log::warn!("CUPTIE_LOG is {value:?}; set it to off, warn or debug"),
+            }
+        }
+    });
+}
+
+/// Warns unless this process has already given the same warning.
+pub fn warn_once(message: &str) {
+    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if GIVEN.lock().insert(message.to_owned()) {
+        log::warn!("{message}");
+    }
+}

@@ -1,0 +1,83 @@
+//! Detects a call from a signal handler that would wait for a lock of the code it interrupted.
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use super::images;
+
+const CONTINUE: c_int = 0;
+const STOP: c_int = 5;
+
+unsafe extern "C" {
+    fn _Unwind_Backtrace(
+        visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,
+        state: *mut c_void,
+    ) -> c_int;
+    fn _Unwind_GetIPInfo(frame: *mut c_void, was_interrupted: *mut c_int) -> usize;
+    fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
+}
+
+static LOCKING_CODE: OnceLock<Vec<Range<usize>>> = OnceLock::new();
+
+/// Names the loaded libraries that we call and that take locks.
+pub fn avoid_interrupting(libraries: &[&str]) {
+    let images = libraries.iter().filter_map(|stem| images::find(stem));
+    LOCKING_CODE.get_or_init(|| images.flat_map(|image| image.code).collect());
+}
+
+/// Whether this thread is in a handler that interrupted those libraries or the allocator.
+/// It neither allocates nor locks.
+pub fn interrupted_a_lock_holder() -> bool {
+    let mut walk = Walk::default();
+    if blocks_any_signal() {
+        // SAFETY: `visit` gets the `Walk` that it expects, which outlives the call.
+        unsafe { _Unwind_Backtrace(visit, (&raw mut walk).cast()) };
+    }
+    walk.found_lock_holder
+}
+
+/// A handler runs with its own signal blocked, so an empty mask spares us the stack walk.
+fn blocks_any_signal() -> bool {
+    let mut mask = MaybeUninit::zeroed();
+    // SAFETY: the first call only fills the mask, and the others only read it.
+    unsafe {
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), mask.as_mut_ptr());
+        (1..=libc::SIGRTMAX()).any(|signal| libc::sigismember(mask.as_ptr(), signal) == 1)
+    }
+}
+
+#[derive(Default)]
+struct Walk {
+    below_handler: bool,
+    found_lock_holder: bool,
+}
+
+unsafe extern "C" fn visit(frame: *mut c_void, walk: *mut c_void) -> c_int {
+    let mut was_interrupted = 0;
+    // SAFETY: the unwinder passes a valid frame, and our caller a `Walk`.
+    let (walk, address, function) = unsafe {
+        let address = _Unwind_GetIPInfo(frame, &mut was_interrupted);
+        (&mut *walk.cast::<Walk>(), address, _Unwind_GetRegionStart(frame))
+    };
+    walk.below_handler |= was_interrupted != 0;
+    walk.found_lock_holder = walk.below_handler && (is_allocator(function) || is_locking(address));
+    if walk.found_lock_holder { STOP } else { CONTINUE }
+}
+
+fn is_allocator(function: usize) -> bool {
+    let entry_points = [
+        libc::malloc as *const (),
+        libc::calloc as *const (),
+        libc::realloc as *const (),
+        libc::posix_memalign as *const (),
+        libc::free as *const (),
+    ];
+    entry_points.iter().any(|entry| entry.addr() == function)
+}
+
+fn is_locking(address: usize) -> bool {
+    let mut code = LOCKING_CODE.get().into_iter().flatten();
+    code.any(|range| range.contains(&address))
+}

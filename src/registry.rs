@@ -1,0 +1,63 @@
+//! Every thread's controls, behind handles that can be checked.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use slotmap::{DefaultKey, Key, KeyData, SlotMap};
+
+use crate::control::Control;
+use crate::error::{Code, Error, Result};
+
+/// Mixed into each handle, so that neither a small number nor an address passes for one.
+const HANDLE_TAG: u64 = 0xC0B7_1E00_5A00_0000;
+
+/// Empty once the control is destroyed, for a thread that was waiting for it.
+type Entry = Arc<Mutex<Option<Control>>>;
+
+/// The map is never replaced: its generations are what keeps stale handles stale.
+#[derive(Default)]
+pub struct Registry(Mutex<SlotMap<DefaultKey, Entry>>);
+
+impl Registry {
+    pub fn insert(&self, control: Control) -> u64 {
+        let key = self.0.lock().insert(Arc::new(Mutex::new(Some(control))));
+        key.data().as_ffi() ^ HANDLE_TAG
+    }
+
+    pub fn with<T>(
+        &self,
+        handle: u64,
+        action: impl FnOnce(&mut Control) -> Result<T>,
+    ) -> Result<T> {
+        let entry = self.0.lock().get(key(handle)?).cloned();
+        let entry = entry.ok_or_else(|| no_control(handle))?;
+        let mut control = entry.lock();
+        action(control.as_mut().ok_or_else(|| no_control(handle))?)
+    }
+
+    pub fn destroy(&self, handle: u64) -> Result<()> {
+        let entry = self.0.lock().remove(key(handle)?);
+        entry.ok_or_else(|| no_control(handle))?.lock().take();
+        Ok(())
+    }
+
+    pub fn destroy_all(&self) {
+        let entries: Vec<_> = self.0.lock().drain().collect();
+        for (_, entry) in entries {
+            entry.lock().take();
+        }
+    }
+}
+
+fn key(handle: u64) -> Result<DefaultKey> {
+    let data = KeyData::from_ffi(handle ^ HANDLE_TAG);
+    // The conversion rounds an impossible generation to a possible one.
+    if data.as_ffi() == handle ^ HANDLE_TAG { Ok(data.into()) } else { Err(no_control(handle)) }
+}
+
+fn no_control(handle: u64) -> Error {
+    Code::Invalid.because(match handle {
+        0 => "the control handle is null".to_owned(),
+        _ => format!("{handle:#x} is not a control handle, or its control has been destroyed"),
+    })
+}

@@ -1,0 +1,104 @@
+//! The library's global state.
+
+use std::ffi::{CStr, CString};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::config::Config;
+use crate::control::Control;
+use crate::error::{Code, Error, Result};
+use crate::inventory::Inventory;
+use crate::os::{process, signal};
+use crate::registry::Registry;
+use crate::{loader, logging, sharing};
+
+pub struct Runtime {
+    pub inventory: Inventory,
+    pub registry: Registry,
+}
+
+/// Built by the first `init`, and kept: NVIDIA's libraries cannot be unloaded or chosen again.
+static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
+static DISABLED_REASON: OnceLock<CString> = OnceLock::new();
+
+/// Calls of `init` without their `shutdown`. PAPI and the program may both be users.
+static USERS: AtomicUsize = AtomicUsize::new(0);
+/// Keeps an `init` from overlapping the last `shutdown`.
+static TRANSITION: Mutex<()> = Mutex::new(());
+
+impl Runtime {
+    pub fn init() -> Result<()> {
+        process::claim();
+        if process::is_forked_child() {
+            return Err(disable(forked()));
+        }
+        logging::install();
+        RUNTIME.get_or_init(|| Self::load().map_err(disable)).as_ref().map_err(Clone::clone)?;
+        let _transition = TRANSITION.lock();
+        USERS.fetch_add(1, Ordering::SeqCst);
+        Ok(())
+    }
+
+    fn load() -> Result<Self> {
+        let inventory = Inventory::discover(None)?;
+        signal::avoid_interrupting(&[loader::DRIVER, loader::CUPTI, loader::NVPERF]);
+        sharing::set_up(&inventory, Config::get()?.callbacks)?;
+        Ok(Self { inventory, registry: Registry::default() })
+    }
+
+    pub fn get() -> Result<&'static Self> {
+        if process::is_forked_child() {
+            return Err(forked());
+        }
+        match RUNTIME.get() {
+            Some(Ok(runtime)) if USERS.load(Ordering::SeqCst) > 0 => Ok(runtime),
+            Some(Err(cause)) => {
+                Err(Code::NotInitialized.because(format!("cuptie is disabled: {cause}")))
+            }
+            _ => Err(Code::NotInitialized.because("cuptie_init has not been called")),
+        }
+    }
+
+    /// The last user's shutdown destroys every control.
+    pub fn shutdown() {
+        let Ok(runtime) = Self::get() else {
+            return;
+        };
+        let _transition = TRANSITION.lock();
+        if USERS.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |users| users.checked_sub(1))
+            == Ok(1)
+        {
+            runtime.registry.destroy_all();
+            sharing::shut_down();
+        }
+    }
+
+    /// See [`Control::new`].
+    pub fn create_control(
+        &'static self,
+        names: &[&str],
+        contexts: Option<&mut [usize]>,
+    ) -> Result<u64> {
+        let mut none_yet = vec![0; self.inventory.devices.len()];
+        let control = Control::new(&self.inventory, names, contexts.unwrap_or(&mut none_yet))?;
+        Ok(self.registry.insert(control))
+    }
+
+    pub fn disabled_reason() -> &'static CStr {
+        DISABLED_REASON.get().map_or(c"", CString::as_c_str)
+    }
+}
+
+fn disable(cause: Error) -> Error {
+    DISABLED_REASON.get_or_init(|| CString::new(cause.message.as_str()).unwrap_or_default());
+    cause
+}
+
+fn forked() -> Error {
+    Code::Unsupported.because(
+        "this process was forked from one that had initialised cuptie, and CUDA does not survive a \
+         fork. Count in the parent, or fork before the first use of GPU events",
+    )
+}

@@ -1,0 +1,61 @@
+//! A background thread that does one GPU's chores when they are due.
+
+use std::time::Instant;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::error::Result;
+use crate::os::thread::Thread;
+
+#[derive(Default)]
+struct State {
+    thread: Option<Thread>,
+    is_poked: bool,
+    /// A thread runs until this changes.
+    generation: u64,
+}
+
+#[derive(Default)]
+pub struct Keeper {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+impl Keeper {
+    /// Has `chores` run now, and again whenever it says. Starts the thread if there is none.
+    pub fn poke(
+        &'static self,
+        chores: impl Fn() -> Option<Instant> + Send + 'static,
+    ) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.thread.is_none() {
+            let generation = state.generation;
+            state.thread = Some(Thread::spawn(move || self.work(generation, chores))?);
+        }
+        state.is_poked = true;
+        self.changed.notify_all();
+        Ok(())
+    }
+
+    fn work(&self, generation: u64, chores: impl Fn() -> Option<Instant>) {
+        let is_undisturbed = |state: &mut State| !state.is_poked && state.generation == generation;
+        let mut state = self.state.lock();
+        while state.generation == generation {
+            state.is_poked = false;
+            match MutexGuard::unlocked(&mut state, &chores) {
+                Some(due) => drop(self.changed.wait_while_until(&mut state, is_undisturbed, due)),
+                None => self.changed.wait_while(&mut state, is_undisturbed),
+            }
+        }
+    }
+
+    /// Ends the thread and waits for it.
+    pub fn dismiss(&self) {
+        let mut state = self.state.lock();
+        state.generation += 1;
+        let thread = state.thread.take();
+        self.changed.notify_all();
+        drop(state);
+        thread.into_iter().for_each(Thread::join);
+    }
+}

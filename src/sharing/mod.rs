@@ -1,0 +1,64 @@
+//! Lets any number of event sets, on any threads, share each GPU's one set of counters.
+//!
+//! A set is a [`Window`] on the GPU's `Session`. The GPU's `Station` guards that session: it
+//! quiets the GPU before the hardware is touched, and gives back the hardware and CUPTI's
+//! subscriber slot when they are no longer needed.
+
+mod gate;
+mod keeper;
+mod session;
+mod station;
+mod tally;
+mod watcher;
+mod window;
+
+use std::sync::OnceLock;
+
+pub use window::Window;
+
+use crate::config::Callbacks;
+use crate::error::{Code, Result};
+use crate::inventory::Inventory;
+use crate::os::process;
+use crate::os::thread::Thread;
+use station::Station;
+
+/// How long an exiting process waits for its last kernels, which may never end.
+const EXIT_PATIENCE_SECONDS: libc::time_t = 2;
+
+/// One for each GPU that can count. They outlive a shutdown, as a lost GPU stays lost.
+static STATIONS: OnceLock<Vec<Station>> = OnceLock::new();
+
+fn stations() -> &'static [Station] {
+    STATIONS.get().map_or(&[], Vec::as_slice)
+}
+
+fn station(device: usize) -> Result<&'static Station> {
+    let station = stations().iter().find(|station| station.device == device);
+    station.ok_or_else(|| Code::Bug.because(format!("GPU {device} has no station")))
+}
+
+/// Call once, after CUDA and CUPTI have registered their exit handlers, so that ours runs first.
+pub fn set_up(inventory: &Inventory, callbacks: Callbacks) -> Result<()> {
+    let station = |(device, backend)| Station::new(device, Clone::clone(backend), callbacks);
+    STATIONS.get_or_init(|| inventory.usable().map(station).collect());
+    process::at_exit(settle_before_exit)
+}
+
+/// Gives back idle hardware and ends our threads.
+pub fn shut_down() {
+    stations().iter().for_each(Station::shut_down);
+}
+
+/// Takes the last counts while CUDA still works, for tools that read from later exit handlers.
+extern "C" fn settle_before_exit() {
+    if process::is_forked_child() {
+        return;
+    }
+    if stations().iter().any(Station::was_used)
+        && let Ok(thread) = Thread::spawn(|| stations().iter().for_each(Station::retire))
+    {
+        thread.join_within(EXIT_PATIENCE_SECONDS);
+    }
+    process::mark_exiting();
+}

@@ -1,0 +1,332 @@
+//! One GPU's counters and the tallies that share them.
+//!
+//! Every start, reset, read and stop cuts time into a new interval. Each interval is credited to
+//! the tallies that were running when it began, so no tally disturbs another.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use slotmap::SlotMap;
+
+use super::tally::{Phase, Tally};
+use crate::backend::{Backend, Collector, Target};
+use crate::error::{Code, Error, Result};
+
+slotmap::new_key_type! { pub struct Key; }
+
+struct Hardware {
+    collector: Box<dyn Collector>,
+    target: Target,
+    metrics: BTreeSet<String>,
+    /// Who gets each uncollected interval.
+    audiences: Vec<Vec<Key>>,
+    is_in_interval: bool,
+    /// When the last interval ended.
+    last_used: Instant,
+}
+
+pub struct Session {
+    device: usize,
+    backend: Arc<dyn Backend>,
+    tallies: SlotMap<Key, Tally>,
+    hardware: Option<Hardware>,
+    /// What the active tallies count. `None` between the end of their context and the next one.
+    claim: Option<Target>,
+    /// A context died under the hardware, after which CUPTI cannot use this GPU again.
+    is_wrecked: bool,
+}
+
+pub fn context_lost_at_start(device: usize) -> Error {
+    Code::Lost.because(format!("the CUDA context on GPU {device} was destroyed during the start"))
+}
+
+/// Bookkeeping, which never touches the hardware.
+impl Session {
+    pub fn new(device: usize, backend: Arc<dyn Backend>) -> Self {
+        Self {
+            device,
+            backend,
+            tallies: SlotMap::default(),
+            hardware: None,
+            claim: None,
+            is_wrecked: false,
+        }
+    }
+
+    pub fn tally(&mut self, key: Key) -> &mut Tally {
+        &mut self.tallies[key]
+    }
+
+    /// What the hardware is set up for.
+    pub fn held_target(&self) -> Option<Target> {
+        self.hardware.as_ref().map(|hardware| hardware.target)
+    }
+
+    /// What the hardware is, or is about to be, set up for.
+    pub fn target(&self) -> Option<Target> {
+        self.held_target().or(self.claim.filter(|_| self.is_active()))
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.tallies.values().any(Tally::is_active)
+    }
+
+    fn running(&self) -> impl Iterator<Item = (Key, &Tally)> {
+        self.tallies.iter().filter(|(_, tally)| tally.is_running())
+    }
+
+    fn is_running(&self) -> bool {
+        self.running().next().is_some()
+    }
+
+    pub fn has_several_threads(&self) -> bool {
+        let mut threads =
+            self.tallies.values().filter(|tally| tally.is_active()).map(|tally| tally.thread);
+        threads.next().is_some_and(|first| threads.any(|thread| thread != first))
+    }
+
+    /// Tallies are running, but their context is gone.
+    pub fn is_suspended(&self) -> bool {
+        self.hardware.is_none() && self.is_running()
+    }
+
+    /// The hardware is held, but counts for nobody.
+    pub fn is_lingering(&self) -> bool {
+        self.hardware.is_some() && !self.is_running()
+    }
+
+    /// Since when nobody has wanted the hardware that is held.
+    pub fn idle_since(&self) -> Option<Instant> {
+        self.hardware.as_ref().filter(|_| !self.is_active()).map(|hardware| hardware.last_used)
+    }
+
+    /// Whether some of this tally's counts are still in the hardware.
+    pub fn owes(&self, key: Key) -> bool {
+        let mut audiences = self.hardware.iter().flat_map(|hardware| &hardware.audiences);
+        audiences.any(|audience| audience.contains(&key))
+    }
+
+    pub fn reserve(&mut self, metrics: &[String], target: Target) -> Result<Key> {
+        self.check_claim(target)?;
+        self.claim = Some(target);
+        Ok(self.tallies.insert(Tally::new(metrics)))
+    }
+
+    fn check_claim(&self, target: Target) -> Result<()> {
+        if self.is_wrecked {
+            return Err(self.wreck());
+        }
+        if self.is_active() && self.claim.is_some_and(|claim| claim != target) {
+            return Err(Code::Conflict.because(format!(
+                "GPU {} is being counted in another CUDA context, and has one set of counters. \
+                 Stop the other event set first, or use one context",
+                self.device
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn remove(&mut self, key: Key) {
+        self.tallies.remove(key);
+    }
+
+    /// Discards all that the tally has counted, in the hardware too.
+    pub fn clear(&mut self, key: Key) {
+        for audience in self.hardware.iter_mut().flat_map(|hardware| &mut hardware.audiences) {
+            audience.retain(|&member| member != key);
+        }
+        self.tallies[key].clear();
+    }
+
+    /// Gives up hardware whose context is gone, and which would crash if it were called.
+    pub fn abandon(&mut self) {
+        self.is_wrecked = true;
+        self.claim = None;
+        self.lose_counts(&self.wreck());
+        if let Some(hardware) = self.hardware.take() {
+            hardware.collector.abandon();
+        }
+    }
+
+    fn wreck(&self) -> Error {
+        Code::Lost.because(format!(
+            "the CUDA context on GPU {} was reset or destroyed while it was being counted, and \
+             CUPTI cannot count on that GPU again in this process. Stop event sets before a \
+             reset, or set CUPTIE_CALLBACKS=on",
+            self.device
+        ))
+    }
+
+    fn lose_counts(&mut self, cause: &Error) {
+        let is_affected = |&(key, tally): &(Key, &Tally)| tally.is_running() || self.owes(key);
+        let affected: Vec<_> =
+            self.tallies.iter().filter(is_affected).map(|(key, _)| key).collect();
+        for key in affected {
+            self.tallies[key].phase = Phase::Lost(cause.clone());
+        }
+    }
+}
+
+/// Work on the hardware, for which the GPU must be quiet. After an error call `fail`.
+impl Session {
+    /// Marks the counts that the error has cost, and frees the hardware.
+    pub fn fail(&mut self, cause: &Error) {
+        self.lose_counts(cause);
+        self.hardware = None;
+    }
+
+    /// Whether a reserved tally can still join, and fits one pass beside the running ones.
+    /// A refusal is no reason to `fail`.
+    pub fn check_admission(&self, key: Key, target: Target) -> Result<()> {
+        self.check_claim(target)?;
+        if self.claim.is_none() {
+            return Err(context_lost_at_start(self.device));
+        }
+        let wanted = self.wanted_metrics(Some(key));
+        let is_configured =
+            self.hardware.as_ref().is_some_and(|held| held.metrics.is_superset(&wanted));
+        if is_configured
+            || !self.is_running()
+            || self.backend.catalog().fit_one_pass(&Vec::from_iter(wanted))?
+        {
+            return Ok(());
+        }
+        Err(Code::Conflict.because(format!(
+            "the event set does not fit one pass beside those that are counting {} on GPU {}. \
+             Stop them first",
+            Vec::from_iter(self.wanted_metrics(None)).join(", "),
+            self.device
+        )))
+    }
+
+    fn wanted_metrics(&self, newcomer: Option<Key>) -> BTreeSet<String> {
+        let tallies =
+            self.running().map(|(_, tally)| tally).chain(newcomer.map(|key| &self.tallies[key]));
+        tallies.flat_map(|tally| tally.metrics.iter().cloned()).collect()
+    }
+
+    pub fn join(&mut self, key: Key, target: Target) -> Result<()> {
+        let wanted = self.wanted_metrics(Some(key));
+        // Counters that nobody wants can slow kernels, so they stay only to spare a running set.
+        let serves = |held: &Hardware| {
+            held.metrics == wanted || (self.is_running() && held.metrics.is_superset(&wanted))
+        };
+        if self.hardware.as_ref().is_some_and(serves) {
+            self.end_interval()?;
+        } else {
+            self.release()?;
+            self.open(target, wanted)?;
+        }
+        self.tallies[key].phase = Phase::Running;
+        self.begin_interval()
+    }
+
+    pub fn update(&mut self) -> Result<()> {
+        self.end_interval()?;
+        self.collect()?;
+        self.begin_interval()
+    }
+
+    pub fn reset(&mut self, key: Key) -> Result<()> {
+        self.end_interval()?;
+        self.clear(key);
+        self.begin_interval()
+    }
+
+    /// The tally's last interval is collected only if somebody reads it.
+    pub fn stop(&mut self, key: Key) -> Result<()> {
+        self.end_interval()?;
+        self.mark_stopped(key);
+        self.begin_interval()
+    }
+
+    fn mark_stopped(&mut self, key: Key) {
+        if self.tallies[key].is_running() {
+            self.tallies[key].phase = Phase::Stopped;
+        }
+    }
+
+    /// Collects what is owed and frees the hardware. Running tallies become suspended.
+    pub fn release(&mut self) -> Result<()> {
+        self.end_interval()?;
+        self.collect()?;
+        self.hardware = None;
+        Ok(())
+    }
+
+    /// Releases the hardware for a context that is about to end.
+    pub fn suspend(&mut self) -> Result<()> {
+        self.claim = None;
+        self.release()
+    }
+
+    /// Lets suspended tallies go on in a new context.
+    pub fn resume(&mut self, target: Target) -> Result<()> {
+        self.claim = Some(target);
+        self.open(target, self.wanted_metrics(None))?;
+        self.begin_interval()
+    }
+
+    /// Stops every tally for good.
+    pub fn retire(&mut self) -> Result<()> {
+        self.release()?;
+        let running: Vec<_> = self.running().map(|(key, _)| key).collect();
+        running.into_iter().for_each(|key| self.mark_stopped(key));
+        Ok(())
+    }
+
+    fn open(&mut self, target: Target, metrics: BTreeSet<String>) -> Result<()> {
+        let names = Vec::from_iter(metrics.iter().cloned());
+        log::debug!("GPU {}: setting up {}", self.device, names.join(", "));
+        self.hardware = Some(Hardware {
+            collector: self.backend.open(target, &names)?,
+            target,
+            metrics,
+            audiences: Vec::new(),
+            is_in_interval: false,
+            last_used: Instant::now(),
+        });
+        Ok(())
+    }
+
+    fn begin_interval(&mut self) -> Result<()> {
+        let is_full = |held: &Hardware| held.audiences.len() == held.collector.capacity();
+        if self.is_running() && self.hardware.as_ref().is_some_and(is_full) {
+            self.collect()?;
+        }
+        let audience: Vec<_> = self.running().map(|(key, _)| key).collect();
+        if let Some(hardware) = self.hardware.as_mut().filter(|_| !audience.is_empty()) {
+            hardware.collector.begin()?;
+            hardware.audiences.push(audience);
+            hardware.is_in_interval = true;
+        }
+        Ok(())
+    }
+
+    fn end_interval(&mut self) -> Result<()> {
+        if let Some(hardware) = self.hardware.as_mut().filter(|held| held.is_in_interval) {
+            hardware.collector.end()?;
+            hardware.is_in_interval = false;
+            hardware.last_used = Instant::now();
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<()> {
+        let Some(hardware) = self.hardware.as_mut().filter(|held| !held.audiences.is_empty())
+        else {
+            return Ok(());
+        };
+        hardware.collector.collect()?;
+        let audiences = std::mem::take(&mut hardware.audiences);
+        for (key, tally) in &mut self.tallies {
+            let is_its = |index: &usize| audiences[*index].contains(&key);
+            let intervals: Vec<_> = (0..audiences.len()).filter(is_its).collect();
+            if !intervals.is_empty() {
+                tally.credit(&*hardware.collector, &intervals);
+            }
+        }
+        Ok(())
+    }
+}

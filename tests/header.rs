@@ -1,0 +1,50 @@
+//! The C interface as a C programmer meets it: the header and the exported symbols.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+const HEADER: &str = "include/cuptie.h";
+
+fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_header_is_what_cbindgen_generates() {
+    let config = cbindgen::Config::from_file("cbindgen.toml").unwrap();
+    let bindings = cbindgen::Builder::new().with_config(config).with_src("src/lib.rs").generate();
+    let mut generated = Vec::new();
+    bindings.unwrap().write(&mut generated);
+    if std::env::var_os("CUPTIE_WRITE_HEADER").is_some() {
+        std::fs::write(HEADER, &generated).unwrap();
+    }
+    assert!(std::fs::read(HEADER).unwrap() == generated, "run `make header`");
+}
+
+#[test]
+fn the_header_compiles_as_c99_and_cxx_with_the_layout_of_papi_7_1() {
+    for (compiler, language, standard) in [("cc", "c", "-std=c99"), ("c++", "c++", "-std=c++11")] {
+        let strict = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-fsyntax-only", "-Iinclude"];
+        output_of(Command::new(compiler).args(strict).args([
+            standard,
+            "-x",
+            language,
+            "tests/abi.c",
+        ]));
+    }
+}
+
+#[test]
+fn the_library_exports_the_declared_functions_and_nothing_else() {
+    let header = std::fs::read_to_string(HEADER).unwrap();
+    let before_parentheses = header.split('(').filter_map(|text| text.rsplit([' ', '*']).next());
+    let declared: BTreeSet<_> =
+        before_parentheses.filter(|word| word.starts_with("cuptie_")).collect();
+
+    let library = std::env::current_exe().unwrap().with_file_name("libcuptie.so");
+    let symbols = output_of(Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(library));
+    assert_eq!(symbols.lines().collect::<BTreeSet<_>>(), declared);
+    assert!(declared.contains("cuptie_control_create"));
+}

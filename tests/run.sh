@@ -1,0 +1,104 @@
+#!/usr/bin/env bash
+# Builds real PAPIs with the component, and runs the C and Fortran clients on the simulator.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+passed=0 failed=0 skipped=0
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+unset PAPI_CUDA_ROOT CUDA_VISIBLE_DEVICES "${!CUPTIE_@}"
+
+simulated() {
+    SCENARIOS_ON=simulator SIM_LOCKS=$scratch PAPI_CUDA_CUPTI=$PWD/build/sim/cupti \
+        LD_LIBRARY_PATH=$PWD/build/sim/driver "$@"
+}
+
+with_real_cupti() {
+    CUPTIE_CHIP=gh100 PAPI_CUDA_CUPTI=$PWD/build/nvidia/toolkit/lib "$@"
+}
+
+memcheck=(valgrind --quiet --error-exitcode=99 --leak-check=full --fair-sched=yes
+    "--show-leak-kinds=definite,indirect" "--errors-for-leak-kinds=definite,indirect"
+    --suppressions=tests/valgrind.supp)
+
+# Runs a command that must succeed, and whose output must match each pattern before the "--".
+check() {
+    local title=$1 patterns=() pattern is_ok=1
+    shift
+    while [[ $1 != -- ]]; do
+        patterns+=("$1")
+        shift
+    done
+    "${@:2}" >"$scratch/output" 2>&1 || is_ok=0
+    for pattern in "${patterns[@]}"; do
+        grep -qE -- "$pattern" "$scratch/output" || { is_ok=0 && echo "no match: $pattern"; }
+    done
+    if ((is_ok)); then
+        passed=$((passed + 1))
+        echo "ok      $title"
+    else
+        failed=$((failed + 1))
+        echo "FAILED  $title"
+        tail -n 40 "$scratch/output"
+    fi
+}
+
+scenarios() {
+    local title=$1 counts
+    echo "== $title"
+    simulated "${@:2}" 2>&1 | tee "$scratch/output" | sed '$d' || true
+    if counts=$(grep -E '^[0-9]+ passed, [0-9]+ failed, [0-9]+ skipped$' "$scratch/output"); then
+        read -ra counts <<<"$counts"
+        passed=$((passed + counts[0])) failed=$((failed + counts[2])) skipped=$((skipped + counts[4]))
+    else
+        failed=$((failed + 1))
+        echo "FAILED  $title ended early"
+    fi
+}
+
+count_listed_events() {
+    with_real_cupti "$1" | grep -oE '^\| cuda:::[^ ]+' | sort | uniq -u | wc -l
+}
+
+test_with_papi() {
+    local version=$1 bin=build/papi-$1/bin
+    make --no-print-directory -j"$(nproc)" PAPI="$version" simulator clients >"$scratch/output" 2>&1 ||
+        { cat "$scratch/output" && exit 1; }
+
+    scenarios "PAPI $version" "$bin/papi_scenarios"
+    scenarios "PAPI $version under valgrind" "${memcheck[@]}" "$bin/papi_scenarios"
+
+    echo "== PAPI $version: examples and utilities"
+    check "the C example" 'ffma_pred_on.sum +2560000 +2560000' -- simulated "${memcheck[@]}" "$bin/count"
+    check "the Fortran example" 'dfma_pred_on.sum +8192000 +8192000' -- simulated "$bin/count_fortran"
+    check "papi_command_line" 'cuda:::sm__warps_launched.sum :\s+0' -- \
+        simulated "$bin/papi_command_line" cuda:::sm__warps_launched.sum
+    check "papi_component_avail shows why it is disabled" 'Disabled: .*sees no GPU' -- \
+        simulated env SIM_GPUS=none "$bin/papi_component_avail"
+    check "papi_component_avail shows a missing library" 'Disabled: .*set CUPTIE_LIBRARY' -- \
+        env CUPTIE_LIBRARY=/nonexistent.so "$bin/papi_component_avail"
+    check "papi_native_avail lists each of an H100's base metrics once" '^3650$' -- \
+        count_listed_events "$bin/papi_native_avail"
+    check "papi_native_avail describes an event" 'bytes read from DRAM.*Unit is byte' ':stat=avg' ':device=0' \
+        ':scale=1' ':submetric=' -- with_real_cupti "$bin/papi_native_avail" -e cuda:::dram__bytes_read
+    check "every listed name of an H100 resolves" '^1 passed' -- \
+        with_real_cupti "$bin/papi_scenarios" every_listed_name
+    check "the demo without a GPU" 'Counting needs a GPU' '3650 events' 'warps_launched.sum +fits' \
+        'ffma_pred_on.sum +.*multiple passes' -- env CUDA_VISIBLE_DEVICES= scripts/demo.sh "build/papi-$version"
+    check "the benchmark's program" '^exact 30' -- \
+        simulated "$bin/papi_bench" "build/papi-$version/lib/libpapi.so" read five 30
+}
+
+test_with_papi 7.0.0
+if scripts/fetch-papi.sh 7.2.0 >/dev/null; then
+    test_with_papi 7.2.0
+else
+    skipped=$((skipped + 1))
+    echo "skipped PAPI 7.2.0: its source could not be fetched"
+fi
+
+scenarios "cuptie.h" build/papi-7.0.0/bin/api_scenarios
+scenarios "cuptie.h under valgrind" "${memcheck[@]}" build/papi-7.0.0/bin/api_scenarios
+
+echo "$passed passed, $failed failed, $skipped skipped"
+((failed == 0))

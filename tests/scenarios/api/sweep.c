@@ -1,0 +1,121 @@
+/* Fails each CUDA and CUPTI call in turn. */
+#include <sys/mman.h>
+
+#include "controls.h"
+#include "rival.h"
+
+static struct progress {
+    int nth, was_reached, reported;
+} *progress;
+
+/* An error must name the call that was made to fail. */
+static int succeeds(int code)
+{
+    const char *failed = DRIVER(sim_failed_function)();
+    if (code != CUPTIE_OK && !(failed && strstr(cuptie_last_error(), failed)))
+        fail(__FILE__, __LINE__, "call %d, %s, gave code %d", progress->nth, failed, code);
+    progress->reported += code != CUPTIE_OK;
+    return code == CUPTIE_OK;
+}
+
+/* A read fails or is exact. */
+static int reads(cuptie_control_t control, long long expected)
+{
+    long long values[2];
+    if (!succeeds(cuptie_control_read(control, values)))
+        return 0;
+    if (values[0] != expected)
+        fail(__FILE__, __LINE__, "call %d, %s, gave the count %lld", progress->nth, DRIVER(sim_failed_function)(), values[0]);
+    return 1;
+}
+
+static int launches(int warps)
+{
+    gpu_select(0);
+    launch_warps(warps);
+    /* With no context current, cuptie has to push one. */
+    OK(DRIVER(cuCtxSetCurrent)(NULL));
+    return 1;
+}
+
+static int resets_the_device(void)
+{
+    /* Without the slot a reset is a loss of its own. */
+    if (is_slot_free())
+        return 0;
+    reset_device(0);
+    return 1;
+}
+
+/* Stops at the first error. */
+static int use_everything(cuptie_control_t *first, cuptie_control_t *second)
+{
+    char text[CUPTIE_TEXT_SIZE];
+    return succeeds(cuptie_event_name_to_descr(WARPS, text)) &&
+           succeeds(TRY_CREATE(first, WARPS)) && succeeds(cuptie_control_start(*first)) &&
+           reads(*first, 0) && launches(8) && reads(*first, 8) &&
+           launches(80) && succeeds(cuptie_control_reset(*first)) && launches(800) &&
+           succeeds(TRY_CREATE(second, BLOCKS)) && succeeds(cuptie_control_start(*second)) &&
+           launches(8000) && reads(*first, 8800) && succeeds(cuptie_control_stop(*first)) &&
+           reads(*second, 1000) && succeeds(cuptie_control_stop(*second)) && reads(*second, 1000) &&
+           succeeds(cuptie_control_start(*first)) && launches(8) &&
+           resets_the_device() && launches(80) && reads(*first, 88);
+}
+
+static void fail_one_call(void)
+{
+    /* The one object that stays is the catalog. */
+    enum { CATALOG = 1 };
+    cuptie_control_t first = NULL, second = NULL;
+    struct rival rival = new_rival();
+    gpu_select(0);
+    DRIVER(sim_fail_call)(progress->nth);
+    int is_enabled = succeeds(cuptie_init());
+    if (is_enabled) {
+        use_everything(&first, &second);
+        OK(cuptie_control_destroy(&first) || cuptie_control_destroy(&second) || cuptie_shutdown());
+    }
+    DRIVER(sim_fail_call)(0);
+    progress->was_reached = DRIVER(sim_failed_function)() != NULL;
+    CHECK_EQUAL(DRIVER(sim_objects)(), is_enabled ? CATALOG : 0);
+    OK(rival_start(rival));
+    rival_finish(rival);
+    if (is_enabled) {
+        set_up();
+        check_counts(CREATED(WARPS));
+    }
+}
+
+static void sweep(void)
+{
+    progress = mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    setenv("CUPTIE_LOG", "off", 1);
+    do {
+        progress->nth++;
+        in_child(fail_one_call);
+    } while (progress->was_reached);
+    /* The others were calls that give something back, which are tried again. */
+    CHECK(progress->nth > 100 && progress->reported > progress->nth / 2);
+}
+
+SCENARIO(each_failing_call_is_named_and_leaks_nothing, SIMULATOR | FULL_SPEED)
+{
+    const char *const modes[] = {"auto", "on", "off"};
+    for (int mode = 0; mode < 3; mode++) {
+        setenv("CUPTIE_CALLBACKS", modes[mode], 1);
+        sweep();
+    }
+}
+
+SCENARIO(a_reset_after_a_failed_call_counts_again, SIMULATOR)
+{
+    set_up();
+    cuptie_control_t control = STARTED(WARPS), other = STARTED(WARPS);
+    launch_warps(8);
+    DRIVER(sim_fail_function)("cuptiRangeProfilerDecodeData");
+    REFUSED(try_read(control), CUPTIE_ESYS, "cuptiRangeProfilerDecodeData");
+    REFUSED(try_read(other), CUPTIE_ESYS, "cuptiRangeProfilerDecodeData");
+    OK(cuptie_control_reset(control));
+    launch_warps(800);
+    CHECK_EQUAL(value(control), 800);
+}

@@ -1,0 +1,160 @@
+/* Event sets. */
+#include "sets.h"
+
+SCENARIO(read_reset_accum_and_stop_are_exact, ANYWHERE)
+{
+    long long values[2], accumulated[2] = {5, 0};
+    set_up();
+    int set = SET_OF(CUDA WARPS, CUDA "sm__ctas_launched:stat=sum:device=0");
+    OK(PAPI_start(set));
+    launch_warps(32768);
+    OK(PAPI_read(set, values) || PAPI_read(set, values));
+    CHECK(values[0] == 32768 && values[1] == 4096);
+    launch_warps(32768);
+    OK(PAPI_reset(set));
+    for (int kernel = 1; kernel <= 3; kernel++) {
+        launch_warps(800);
+        OK(PAPI_accum(set, accumulated));
+        CHECK(accumulated[0] == 5 + 800 * kernel && accumulated[1] == 100 * kernel);
+    }
+    launch_warps(8);
+    OK(PAPI_stop(set, values));
+    CHECK_EQUAL(values[0], 8);
+    CHECK_EQUAL(count_kernel(set, 0), 800);
+    dispose(set);
+    PAPI_shutdown();
+}
+
+SCENARIO(a_refused_add_leaves_the_set_unchanged, ANYWHERE)
+{
+    set_up();
+    int set = SET_OF(CUDA WARPS);
+    REFUSED(PAPI_add_named_event(set, CUDA FMAS), PAPI_EMULPASS, "does not fit one pass with " WARPS);
+    REFUSED(PAPI_add_named_event(set, CUDA "sm_warps_launched"), PAPI_ENOEVNT, "did you mean sm__warps_launched");
+    REFUSED(PAPI_add_named_event(set, CUDA WARPS ":device="), PAPI_ENOEVNT, "malformed");
+    OK(PAPI_query_named_event(CUDA "sm__throughput"));
+    CHECK_EQUAL(PAPI_add_named_event(set, CUDA "sm__throughput"), PAPI_EMULPASS);
+    CHECK_EQUAL(PAPI_num_events(set), 1);
+    OK(PAPI_add_named_event(set, CUDA BLOCKS));
+    CHECK_EQUAL(count_kernel(set, 0), 800);
+    CHECK_EQUAL(count_kernel(set, 1), 100);
+    PAPI_shutdown();
+}
+
+SCENARIO(events_can_be_removed_and_sets_can_take_turns, ANYWHERE)
+{
+    set_up();
+    int hardware = SET_OF(CUDA WARPS, CUDA BLOCKS, CUDA WARPS ":scale=10"), sass = SET_OF(CUDA FMAS);
+    OK(PAPI_remove_named_event(hardware, CUDA WARPS));
+    CHECK_EQUAL(count_kernel(hardware, 0), 100);
+    CHECK_EQUAL(count_kernel(sass, 0), 800 * FMAS_PER_WARP);
+    CHECK_EQUAL(count_kernel(hardware, 1), 8000);
+    OK(PAPI_remove_named_event(hardware, CUDA BLOCKS));
+    CHECK_EQUAL(count_kernel(hardware, 0), 8000);
+    OK(PAPI_add_named_event(hardware, CUDA WARPS));
+    CHECK(count_kernel(hardware, 0) == 8000 && count_kernel(hardware, 1) == 800);
+    OK(PAPI_remove_named_event(hardware, CUDA WARPS ":scale=10") || PAPI_remove_named_event(hardware, CUDA WARPS));
+    OK(PAPI_add_named_event(hardware, CUDA FMAS));
+    CHECK_EQUAL(count_kernel(hardware, 0), 800 * FMAS_PER_WARP);
+    OK(PAPI_remove_named_event(sass, CUDA FMAS) || PAPI_destroy_eventset(&sass));
+    PAPI_shutdown();
+}
+
+SCENARIO(a_set_holds_256_events_and_no_more, ANYWHERE)
+{
+    init_papi();
+    int set = SET_OF(CUDA WARPS);
+    for (int scale = 2; scale <= 257; scale++) {
+        char name[PAPI_MAX_STR_LEN];
+        snprintf(name, sizeof name, CUDA WARPS ":scale=%d", scale);
+        CHECK_EQUAL(PAPI_add_named_event(set, name), scale <= 256 ? PAPI_OK : PAPI_ECOUNT);
+    }
+    CHECK(strstr(last_error(), "limit of 256"));
+    PAPI_shutdown();
+}
+
+SCENARIO(a_trial_set_creates_no_context_and_a_start_needs_none, ANYWHERE)
+{
+    long long value;
+    init_papi();
+    dispose(SET_OF(CUDA WARPS));
+    CHECK(!is_primary_active(0));
+    int set = SET_OF(CUDA WARPS);
+    OK(PAPI_start(set));
+    CHECK(!current_context());
+    gpu_select(0);
+    launch_warps(800);
+    OK(PAPI_stop(set, &value));
+    CHECK_EQUAL(value, 800);
+    PAPI_shutdown();
+}
+
+SCENARIO(each_gpu_keeps_the_context_of_its_first_add, SIMULATOR)
+{
+    long long values[3];
+    setenv("SIM_GPUS", "GH100,GA100", 1);
+    init_papi();
+    CUcontext contexts[2] = {new_context(0)};
+    int set = SET_OF(CUDA WARPS);
+    contexts[1] = new_context(1);
+    OK(PAPI_add_named_event(set, CUDA WARPS ":device=1") || PAPI_add_named_event(set, CUDA BLOCKS));
+    new_context(0);
+    OK(PAPI_start(set));
+    for (int device = 0; device < 2; device++) {
+        OK(DRIVER(cuCtxSetCurrent)(contexts[device]));
+        launch_warps(80 << device);
+    }
+    OK(PAPI_stop(set, values));
+    CHECK(values[0] == 80 && values[1] == 160 && values[2] == 10);
+    PAPI_shutdown();
+}
+
+SCENARIO(presets_count_also_after_each_shutdown, ANYWHERE)
+{
+#ifndef PAPI_CUDA_FP32_FMA
+    skip("presets need PAPI 7.2");
+#else
+    long long values[5];
+    set_up();
+    int set = SET_OF("PAPI_CUDA_FP32_FMA:device=0", "PAPI_CUDA_FP64_FMA", "PAPI_CUDA_FP16_FMA",
+                     "PAPI_CUDA_BF16_FMA", "PAPI_CUDA_FP_FMA");
+    OK(PAPI_start(set));
+    gpu_fma32(10, 32, 7);
+    gpu_fma64(10, 32, 3);
+    OK(PAPI_stop(set, values));
+    /* The compiler may move constants with a 16-bit FMA, so those counts are not known. */
+    CHECK(values[0] == 2240 && values[1] == 960 && values[2] == values[3]);
+    CHECK_EQUAL(values[4], 2240 + 960 + values[2]);
+    CHECK_EQUAL(count_kernel(SET_OF("PAPI_CUDA_FP8_OPS"), 0), 0);
+
+    /* By code: PAPI 7.2.0 finds no preset by name, a CPU's neither, once it was shut down. */
+    for (int round = 0; round < 3; round++) {
+        PAPI_shutdown();
+        init_papi();
+        set = SET_OF(CUDA DOUBLE_FMAS);
+        OK(PAPI_add_event(set, PAPI_CUDA_FP32_FMA));
+        CHECK_EQUAL(count_kernel(set, 1), 800 * FMAS_PER_WARP);
+    }
+    PAPI_shutdown();
+#endif
+}
+
+static void on_overflow(int set, void *address, long long vector, void *context)
+{
+    (void)set, (void)address, (void)vector, (void)context;
+    CHECK(!"an overflow was delivered");
+}
+
+SCENARIO(overflow_and_multiplexing_are_refused, ANYWHERE)
+{
+    int code;
+    set_up();
+    OK(PAPI_multiplex_init() || PAPI_event_name_to_code(CUDA WARPS, &code));
+    int set = SET_OF(CUDA WARPS), forced = SET_OF(CUDA WARPS);
+    CHECK_EQUAL(PAPI_set_multiplex(set), PAPI_ENOSUPP);
+    CHECK_EQUAL(PAPI_overflow(set, code, 100, 0, on_overflow), PAPI_ENOSUPP);
+    CHECK_EQUAL(count_kernel(set, 0), 800);
+    OK(PAPI_overflow(forced, code, 100, PAPI_OVERFLOW_FORCE_SW, on_overflow));
+    CHECK_EQUAL(PAPI_start(forced), PAPI_ENOSUPP);
+    PAPI_shutdown();
+}

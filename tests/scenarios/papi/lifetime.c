@@ -1,0 +1,126 @@
+/* Resets, forks, exits and unloading, as PAPI's users meet them. */
+#include <dlfcn.h>
+
+#include "cuptie.h"
+#include "sets.h"
+
+static int set;
+
+SCENARIO(counting_works_again_after_each_shutdown, ANYWHERE)
+{
+    /* PAPI skips the component's init after a run that did not use it. */
+    init_papi();
+    PAPI_shutdown();
+    for (int round = 0; round < 3; round++) {
+        set_up();
+        set = SET_OF(CUDA WARPS);
+        CHECK_EQUAL(count_kernel(set, 0), 800);
+        OK(PAPI_start(set));
+        PAPI_shutdown();
+        launch_warps(8);
+    }
+}
+
+SCENARIO(after_a_reset_while_running_the_set_can_be_stopped_and_cleaned_up, ANYWHERE)
+{
+    long long value;
+    set_up();
+    set = SET_OF(CUDA WARPS);
+    OK(PAPI_start(set));
+    launch_warps(800);
+    OK(PAPI_read(set, &value));
+    reset_device(0);
+    CHECK_EQUAL(PAPI_stop(set, &value), PAPI_ECLOST);
+    OK(PAPI_stop(set, &value));
+    CHECK_EQUAL(value, 800);
+    CHECK_EQUAL(stderr_count("totals stay as last read"), 1);
+    REFUSED(PAPI_start(set), PAPI_ECLOST, "reset or destroyed");
+    dispose(set);
+    PAPI_shutdown();
+}
+
+SCENARIO(after_a_failed_stop_the_set_can_be_stopped_and_restarted, SIMULATOR)
+{
+    long long value;
+    setenv("CUPTIE_CALLBACKS", "off", 1);
+    set_up();
+    set = SET_OF(CUDA WARPS);
+    OK(PAPI_start(set));
+    DRIVER(sim_fail_function)("cuptiRangeProfilerPopRange");
+    CHECK_EQUAL(PAPI_stop(set, &value), PAPI_ESYS);
+    OK(PAPI_stop(set, &value));
+    CHECK_EQUAL(count_kernel(set, 0), 800);
+    PAPI_shutdown();
+}
+
+static void use_papi_in_child(void)
+{
+    long long value;
+    int own = PAPI_NULL;
+    CHECK_EQUAL(PAPI_read(set, &value), PAPI_ENOSUPP);
+    init_papi();
+    OK(PAPI_create_eventset(&own));
+    REFUSED(PAPI_add_named_event(own, CUDA WARPS), PAPI_ENOSUPP, "forked");
+}
+
+/* PAPI itself leaks when a child initialises it again, so not under valgrind. */
+SCENARIO(a_forked_child_survives_and_leaves_the_parents_counts_alone, FULL_SPEED)
+{
+    long long value;
+    set_up();
+    set = SET_OF(CUDA WARPS);
+    OK(PAPI_start(set));
+    launch_warps(800);
+    in_child(use_papi_in_child);
+    launch_warps(8);
+    OK(PAPI_stop(set, &value));
+    CHECK_EQUAL(value, 808);
+}
+
+static void finish_like_score_p(void)
+{
+    long long value;
+    OK(PAPI_stop(set, &value));
+    CHECK_EQUAL(value, 800);
+    dispose(set);
+    PAPI_shutdown();
+}
+
+static void count_until_exit(void)
+{
+    atexit(finish_like_score_p);
+    init_papi();
+    set = SET_OF(CUDA WARPS);
+    OK(PAPI_start(set));
+    gpu_select(0);
+    launch_warps(800);
+    /* As the CUDA runtime does at exit. */
+    OK(DRIVER(cuDevicePrimaryCtxRelease)(0));
+}
+
+SCENARIO(a_tool_starts_before_cuda_and_finishes_at_exit, ANYWHERE)
+{
+    in_child(count_until_exit);
+}
+
+/* Here, because the other scenarios are linked to the library. */
+SCENARIO(dlclose_with_a_thread_and_callbacks_alive_is_harmless, ANYWHERE)
+{
+#define CUPTIE(function) ((__typeof__(function) *)dlsym(library, #function))
+    const char *name = WARPS;
+    cuptie_control_t control;
+    long long value;
+    gpu_select(0);
+    void *library = dlopen("libcuptie.so", RTLD_NOW);
+    CHECK(library);
+    OK(CUPTIE(cuptie_init)() || CUPTIE(cuptie_control_create_from_names)(&name, 1, NULL, &control));
+    OK(CUPTIE(cuptie_control_start)(control));
+    launch_warps(800);
+    OK(CUPTIE(cuptie_control_stop)(control));
+    OK(dlclose(library));
+    launch_warps(8);
+    usleep(600000);
+    library = dlopen("libcuptie.so", RTLD_NOW);
+    OK(CUPTIE(cuptie_control_read)(control, &value));
+    CHECK_EQUAL(value, 800);
+}

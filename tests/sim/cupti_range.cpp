@@ -1,0 +1,175 @@
+// The simulated libcupti: the Range Profiler, with the real one's traps.
+#include <cupti_range_profiler.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <vector>
+
+#include "image.h"
+
+using namespace sim;
+
+struct CUpti_RangeProfiler_Object {
+    Context *context;
+    uint64_t context_id;
+    Mask measured = 0;
+    // The caller's memory, as in the real one.
+    const Configuration *configuration = nullptr;
+    Image *image = nullptr;
+    size_t max_ranges = 0;
+    bool is_started = false, is_in_range = false;
+    std::vector<Range> recorded{};
+
+    Counts snapshot() const
+    {
+        Counts counts = context->counts;
+        counts.values[NANOSECONDS].fill(nanoseconds());
+        return counts;
+    }
+};
+
+// The profiler, whose context must still be alive.
+#define PROFILER_ENTER(Name)                                \
+    CUPTI_ENTER(CUpti_RangeProfiler_##Name##_Params, params); \
+    auto &profiler = *params->pRangeProfilerObject;         \
+    if (profiler.context->id != profiler.context_id)        \
+    crash("a range profiler was used after its context was destroyed")
+
+#define WAIT_FOR_GPU()                          \
+    std::unique_lock<std::mutex> held;          \
+    if (!profiler.context->wait_holding(held))  \
+    return CUPTI_ERROR_UNKNOWN
+
+CUptiResult cuptiRangeProfilerEnable(CUpti_RangeProfiler_Enable_Params *params)
+{
+    CUPTI_ENTER(CUpti_RangeProfiler_Enable_Params, params);
+    auto *context = reinterpret_cast<Context *>(params->ctx);
+    if (is_permission_denied())
+        return CUPTI_ERROR_INSUFFICIENT_PRIVILEGES;
+    if (!context->id || context->has_profiler)
+        crash("a range profiler was enabled on a dead context, or beside another");
+    context->has_profiler = true;
+    params->pRangeProfilerObject = new CUpti_RangeProfiler_Object{context, context->id};
+    objects++;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiRangeProfilerDisable(CUpti_RangeProfiler_Disable_Params *params)
+{
+    PROFILER_ENTER(Disable);
+    std::unique_lock<std::mutex> held;
+    profiler.context->wait_holding(held);
+    profiler.context->has_profiler = false;
+    device(profiler.context->device)->release(&profiler);
+    delete &profiler;
+    objects--;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiRangeProfilerGetCounterDataSize(CUpti_RangeProfiler_GetCounterDataSize_Params *params)
+{
+    PROFILER_ENTER(GetCounterDataSize);
+    params->counterDataSize = Image::size_for(params->maxNumOfRanges);
+    bool is_known = counters_of(params->pMetricNames, params->numMetrics, profiler.measured);
+    return is_known ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_METRIC_NAME;
+}
+
+CUptiResult cuptiRangeProfilerCounterDataImageInitialize(CUpti_RangeProfiler_CounterDataImage_Initialize_Params *params)
+{
+    PROFILER_ENTER(CounterDataImage_Initialize);
+    Image::clear(params->pCounterData, params->counterDataSize, profiler.measured);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiRangeProfilerSetConfig(CUpti_RangeProfiler_SetConfig_Params *params)
+{
+    PROFILER_ENTER(SetConfig);
+    if (profiler.configuration)
+        crash("a live range profiler was configured again, after which it yields NaN");
+    profiler.configuration = reinterpret_cast<const Configuration *>(params->pConfig);
+    profiler.image = Image::at(params->pCounterDataImage);
+    profiler.max_ranges = params->maxRangesPerPass;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiRangeProfilerStart(CUpti_RangeProfiler_Start_Params *params)
+{
+    PROFILER_ENTER(Start);
+    if (profiler.is_started || !profiler.configuration)
+        return CUPTI_ERROR_INVALID_OPERATION;
+    if (!device(profiler.context->device)->claim(&profiler))
+        return CUPTI_ERROR_HARDWARE_BUSY;
+    WAIT_FOR_GPU();
+    profiler.is_started = true;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiRangeProfilerStop(CUpti_RangeProfiler_Stop_Params *params)
+{
+    PROFILER_ENTER(Stop);
+    if (!profiler.is_started || profiler.is_in_range)
+        return CUPTI_ERROR_INVALID_OPERATION;
+    if (stop_microseconds())
+        usleep(stop_microseconds());
+    WAIT_FOR_GPU();
+    profiler.is_started = false;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiRangeProfilerPushRange(CUpti_RangeProfiler_PushRange_Params *params)
+{
+    PROFILER_ENTER(PushRange);
+    if (!profiler.is_started || profiler.is_in_range)
+        return CUPTI_ERROR_INVALID_OPERATION;
+    WAIT_FOR_GPU();
+    Range &range = profiler.recorded.emplace_back();
+    snprintf(range.name, sizeof range.name, "%s", params->pRangeName);
+    range.counts.add(profiler.snapshot(), -1);
+    profiler.is_in_range = true;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiRangeProfilerPopRange(CUpti_RangeProfiler_PopRange_Params *params)
+{
+    PROFILER_ENTER(PopRange);
+    if (!profiler.is_in_range)
+        return CUPTI_ERROR_INVALID_OPERATION;
+    WAIT_FOR_GPU();
+    profiler.recorded.back().counts.add(profiler.snapshot());
+    profiler.is_in_range = false;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiRangeProfilerDecodeData(CUpti_RangeProfiler_DecodeData_Params *params)
+{
+    PROFILER_ENTER(DecodeData);
+    if (profiler.is_started)
+        return CUPTI_ERROR_INVALID_OPERATION;
+    Image &image = *profiler.image;
+    // Ranges past the capacity vanish without being counted as dropped.
+    profiler.recorded.resize(std::min(profiler.recorded.size(), profiler.max_ranges));
+    for (auto &recorded : profiler.recorded) {
+        Range *range = image.ranges();
+        while (range < image.ranges() + image.count && strcmp(range->name, recorded.name) != 0)
+            range++;
+        if (range == image.ranges() + image.capacity)
+            continue;
+        image.count += range == image.ranges() + image.count;
+        strcpy(range->name, recorded.name);
+        range->counts.add(recorded.counts);
+        range->collections++;
+        range->filled = profiler.configuration->passes == 1 ? image.counters & profiler.configuration->counters : 0;
+        range->filled &= ~(1 << ABSENT);
+    }
+    image.describes_gpu = true;
+    profiler.recorded.clear();
+    params->numOfRangeDropped = 0;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiRangeProfilerGetCounterDataInfo(CUpti_RangeProfiler_GetCounterDataInfo_Params *params)
+{
+    CUPTI_ENTER(CUpti_RangeProfiler_GetCounterDataInfo_Params, params);
+    params->numTotalRanges = Image::at(params->pCounterDataImage)->count;
+    return CUPTI_SUCCESS;
+}

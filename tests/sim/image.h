@@ -1,0 +1,58 @@
+// The simulator's configuration and counter data images.
+#pragma once
+
+#include <cstring>
+
+#include "machine.h"
+
+namespace sim {
+
+// A set of counters, one bit each.
+using Mask = uint32_t;
+
+struct Configuration {
+    Mask counters;
+    uint32_t passes;
+};
+
+struct Range {
+    char name[16];
+    // The counters that hold data.
+    Mask filled;
+    // Decoding into a range again averages the two.
+    uint32_t collections;
+    uint64_t begin, end;
+    Counts counts;
+};
+
+struct Image {
+    Mask counters;
+    uint32_t capacity, count;
+    // Only decoding puts the GPU's unit counts into an image.
+    uint32_t describes_gpu;
+
+    Range *ranges() const { return reinterpret_cast<Range *>(const_cast<Image *>(this) + 1); }
+    static size_t size_for(size_t capacity) { return sizeof(Image) + capacity * sizeof(Range); }
+    static Image *at(const uint8_t *bytes) { return reinterpret_cast<Image *>(const_cast<uint8_t *>(bytes)); }
+
+    static void clear(uint8_t *bytes, size_t size, Mask counters)
+    {
+        memset(bytes, 0, size);
+        *at(bytes) = {counters, uint32_t((size - sizeof(Image)) / sizeof(Range)), 0, 0};
+    }
+};
+
+// The counters behind these metrics. False if one is unknown.
+bool counters_of(const char *const *metrics, size_t count, Mask &counters);
+
+// A call before cuptiProfilerInitialize fails, and one after CUPTI's exit handler crashes.
+CUptiResult profiler_state();
+
+#define CUPTI_ENTER(Params, params)                        \
+    SIM_ENTER(CUPTI_ERROR_UNKNOWN);                        \
+    if (CUptiResult state = sim::profiler_state())         \
+        return state;                                      \
+    if (params->structSize > Params##_STRUCT_SIZE)         \
+    return CUPTI_ERROR_INVALID_PARAMETER
+
+} // namespace sim

@@ -1,0 +1,168 @@
+// Devices, fault injection and the controls of sim.h.
+#include "machine.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <sstream>
+#include <string>
+
+#include "sim.h"
+
+namespace sim {
+
+std::atomic<int> objects;
+Subscriber subscriber;
+
+static std::atomic<bool> permission_denied;
+static std::atomic<int> stop_time;
+
+static Device devices[8];
+
+static size_t read_devices()
+{
+    static const struct {
+        const char *chip;
+        int major;
+    } models[] = {{"GH100", 9}, {"GA100", 8}, {"GV100", 7}};
+    size_t count = 0;
+    std::istringstream chips(getenv("SIM_GPUS") ? getenv("SIM_GPUS") : "GH100");
+    for (std::string chip; std::getline(chips, chip, ',');)
+        for (auto &model : models)
+            if (chip == model.chip) {
+                devices[count].chip = model.chip;
+                devices[count++].major = model.major;
+            }
+    return count;
+}
+
+// CUDA_VISIBLE_DEVICES chooses and orders them.
+Device *device(size_t ordinal)
+{
+    static const size_t count = read_devices();
+    if (const char *visible = getenv("CUDA_VISIBLE_DEVICES"))
+        ordinal = 2 * ordinal < strlen(visible) ? visible[2 * ordinal] - '0' : count;
+    return ordinal < count ? &devices[ordinal] : nullptr;
+}
+
+bool Device::claim(const void *claimant)
+{
+    std::lock_guard<std::mutex> held(lock);
+    if (owner)
+        return owner == claimant;
+    lock_file = -1;
+    if (const char *folder = getenv("SIM_LOCKS")) {
+        std::string path = std::string(folder) + "/gpu" + std::to_string(this - devices);
+        lock_file = open(path.c_str(), O_CREAT | O_RDWR, 0600);
+        if (flock(lock_file, LOCK_EX | LOCK_NB) != 0) {
+            close(lock_file);
+            return false;
+        }
+    }
+    owner = claimant;
+    return true;
+}
+
+void Device::release(const void *claimant)
+{
+    std::lock_guard<std::mutex> held(lock);
+    if (owner != claimant)
+        return;
+    owner = nullptr;
+    if (lock_file >= 0) {
+        flock(lock_file, LOCK_UN);
+        close(lock_file);
+    }
+}
+
+bool is_permission_denied() { return permission_denied; }
+int stop_microseconds() { return stop_time; }
+
+uint64_t nanoseconds()
+{
+    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+void crash(const char *why)
+{
+    fprintf(stderr, "simulator: %s\n", why);
+    abort();
+}
+
+static std::mutex calls_lock;
+static struct {
+    const char *function;
+    int count;
+} calls[128];
+static int calls_until_failure;
+static const char *function_to_fail, *failed_function;
+
+static bool is_cuptie(const void *caller)
+{
+    Dl_info info;
+    return dladdr(caller, &info) && strstr(info.dli_fname, "libcuptie");
+}
+
+bool must_fail(const char *function, const void *caller)
+{
+    static const char *previous;
+    static int repeats;
+    std::lock_guard<std::mutex> held(calls_lock);
+    auto *entry = calls;
+    while (entry->function && entry->function != function)
+        entry++;
+    entry->function = function;
+    entry->count++;
+
+    if (!(calls_until_failure || function_to_fail) || !is_cuptie(caller))
+        return false;
+    // A long loop over one function is a few places to fail, not thousands.
+    repeats = function == previous ? repeats + 1 : 0;
+    previous = function;
+    if (function_to_fail ? strcmp(function, function_to_fail) != 0 : repeats > 2 || --calls_until_failure)
+        return false;
+    function_to_fail = nullptr;
+    failed_function = function;
+    return true;
+}
+
+} // namespace sim
+
+using namespace sim;
+
+void sim_fail_call(int nth)
+{
+    std::lock_guard<std::mutex> held(calls_lock);
+    calls_until_failure = nth;
+}
+
+void sim_fail_function(const char *name)
+{
+    std::lock_guard<std::mutex> held(calls_lock);
+    function_to_fail = name;
+}
+
+const char *sim_failed_function()
+{
+    std::lock_guard<std::mutex> held(calls_lock);
+    return failed_function;
+}
+
+int sim_calls(const char *name)
+{
+    std::lock_guard<std::mutex> held(calls_lock);
+    for (auto &entry : calls)
+        if (entry.function && strcmp(entry.function, name) == 0)
+            return entry.count;
+    return 0;
+}
+
+int sim_objects() { return objects; }
+void sim_deny_permission(int denied) { permission_denied = denied; }
+void sim_set_stop_microseconds(int microseconds) { stop_time = microseconds; }

@@ -1,0 +1,91 @@
+// The simulated machine, which lives in libcuda and is shared by the other two libraries.
+#pragma once
+
+#include <cupti.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+namespace sim {
+
+constexpr int SMS = 6;
+
+enum Counter {
+    WARPS, CTAS, INSTRUCTIONS, DRAM_BYTES, CYCLES_ACTIVE, WARPS_ACTIVE, NANOSECONDS,
+    FFMA, DFMA, HFMA, TENSOR, ABSENT, COUNTERS
+};
+
+// Raw counters, for each SM.
+struct Counts {
+    std::array<std::array<uint64_t, SMS>, COUNTERS> values{};
+
+    void add(const Counts &other, int sign = 1)
+    {
+        for (int counter = 0; counter < COUNTERS; counter++)
+            for (int sm = 0; sm < SMS; sm++)
+                values[counter][sm] += sign * other.values[counter][sm];
+    }
+};
+
+struct Device {
+    const char *chip;
+    int major, minor;
+    std::mutex lock;
+    // Of all contexts.
+    Counts counts;
+    // Who has the counters, and the file lock that tells other processes.
+    const void *owner;
+    int lock_file;
+
+    bool claim(const void *claimant);
+    void release(const void *claimant);
+};
+
+struct Context {
+    std::atomic<uint64_t> id;
+    int device;
+    // Launches take it, and so do the profiler calls that wait for the GPU.
+    std::mutex lock;
+    Counts counts;
+    int next_sm;
+    bool is_faulted, has_profiler;
+    // Kernels that are waiting for a flag.
+    struct Waiter {
+        const std::atomic<int> *flag;
+        uint64_t deadline;
+    } waiters[8];
+
+    bool is_busy_locked();
+    // Waits for the GPU as CUPTI does, keeping launches out. False if that broke a capture.
+    bool wait_holding(std::unique_lock<std::mutex> &held);
+};
+
+Device *device(size_t ordinal);
+bool has_driver_started();
+bool is_permission_denied();
+int stop_microseconds();
+uint64_t nanoseconds();
+
+extern std::atomic<int> objects;
+
+// Counts a call, and says whether it is to fail.
+bool must_fail(const char *function, const void *caller);
+#define SIM_ENTER(failure) \
+    if (sim::must_fail(__func__, __builtin_return_address(0))) \
+    return failure
+
+// Where the real libraries segfault or misbehave for the rest of the process.
+[[noreturn]] void crash(const char *why);
+
+// The subscriber.
+struct Subscriber {
+    std::atomic<CUpti_CallbackFunc> callback;
+    void *data;
+    std::atomic<bool> resources, driver[1024];
+};
+extern Subscriber subscriber;
+const char *driver_callback_name(uint32_t id);
+
+} // namespace sim

@@ -1,0 +1,57 @@
+// The simulated libnvperf_host: the combiner.
+#include <nvperf_host.h>
+
+#include "image.h"
+
+using namespace sim;
+
+struct NVPA_CounterDataCombiner {
+    Image *image;
+};
+
+NVPA_Status NVPW_InitializeHost(NVPW_InitializeHost_Params *)
+{
+    SIM_ENTER(NVPA_STATUS_ERROR);
+    return NVPA_STATUS_SUCCESS;
+}
+
+NVPA_Status NVPW_CounterDataCombiner_Create(NVPW_CounterDataCombiner_Create_Params *params)
+{
+    SIM_ENTER(NVPA_STATUS_ERROR);
+    params->pCounterDataCombiner = new NVPA_CounterDataCombiner{Image::at(params->pCounterDataDst)};
+    objects++;
+    return NVPA_STATUS_SUCCESS;
+}
+
+NVPA_Status NVPW_CounterDataCombiner_Destroy(NVPW_CounterDataCombiner_Destroy_Params *params)
+{
+    SIM_ENTER(NVPA_STATUS_ERROR);
+    delete params->pCounterDataCombiner;
+    objects--;
+    return NVPA_STATUS_SUCCESS;
+}
+
+NVPA_Status NVPW_CounterDataCombiner_CreateRange(NVPW_CounterDataCombiner_CreateRange_Params *params)
+{
+    SIM_ENTER(NVPA_STATUS_ERROR);
+    Image &image = *params->pCounterDataCombiner->image;
+    if (image.count == image.capacity)
+        return NVPA_STATUS_INSUFFICIENT_SPACE;
+    params->rangeIndexDst = image.count++;
+    return NVPA_STATUS_SUCCESS;
+}
+
+NVPA_Status NVPW_CounterDataCombiner_SumIntoRange(NVPW_CounterDataCombiner_SumIntoRange_Params *params)
+{
+    SIM_ENTER(NVPA_STATUS_ERROR);
+    Image &sums = *params->pCounterDataCombiner->image, &source = *Image::at(params->pCounterDataSrc);
+    if (params->rangeIndexDst >= sums.count || params->rangeIndexSrc >= source.count)
+        return NVPA_STATUS_INVALID_ARGUMENT;
+    Range &sum = sums.ranges()[params->rangeIndexDst], &range = source.ranges()[params->rangeIndexSrc];
+    Mask shared = sums.counters & range.filled;
+    for (int counter = 0; counter < COUNTERS; counter++)
+        for (int sm = 0; sm < SMS && (shared >> counter & 1); sm++)
+            sum.counts.values[counter][sm] += range.counts.values[counter][sm] / std::max(range.collections, 1u);
+    sum.filled |= shared;
+    return NVPA_STATUS_SUCCESS;
+}

@@ -1,0 +1,36 @@
+/* Controls of the simulated driver and CUPTI. None of their numbers is a measurement.
+ *
+ * SIM_GPUS lists the chips of the machine ("GH100" by default; also GA100, GV100, or "none").
+ * SIM_DRIVER is the driver's version (13000 by default).
+ * SIM_LOCKS names a folder through which processes compete for each GPU's counters. */
+#ifndef SIM_H
+#define SIM_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Fails the nth call that libcuptie makes from now on; 0 disarms. */
+void sim_fail_call(int nth);
+/* Fails libcuptie's next call of this function. */
+void sim_fail_function(const char *name);
+/* The function that was made to fail, or null. */
+const char *sim_failed_function(void);
+
+/* How often a function has been called. */
+int sim_calls(const char *name);
+/* Objects that exist: host objects, combiners, profilers, subscribers and pushed contexts. */
+int sim_objects(void);
+
+/* Plays a driver that keeps the counters for administrators. */
+void sim_deny_permission(int denied);
+/* Makes each stop of the Range Profiler take this long, with nothing counted meanwhile. */
+void sim_set_stop_microseconds(int microseconds);
+/* Plays a kernel that faults, after which the current context fails for good. */
+void sim_fault_context(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
