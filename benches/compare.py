@@ -43,8 +43,10 @@ def within(title: str, samples: Samples, baseline: list[float], of: str, percent
     return Row(title, "ms", samples, f"{of} {excess:+.1f}%", f"{of} +{percent}%", excess <= percent)
 
 
-def below(title: str, unit: str, value: float, limit: float) -> Row:
-    return Row(title, unit, {"cuptie": [value]}, f"{value:.2f}", f"under {limit}", value < limit)
+def below(title: str, unit: str, values: float | list[float], limit: float) -> Row:
+    samples = values if isinstance(values, list) else [values]
+    median = statistics.median(samples)
+    return Row(title, unit, {"cuptie": samples}, f"{median:.3g}", f"under {limit}", median < limit)
 
 
 class Bench:
@@ -80,6 +82,9 @@ class Bench:
         command: list[Path | str] = [self.programs / "papi_bench", library, measure, metrics]
         return self.samples([*command, str(rounds)], **variables)
 
+    def sampled(self, measure: str, rounds: int) -> Samples:
+        return self.papi("cuptie", measure, "two", rounds, CUPTIE_BACKEND="sampled")
+
     def bare(self, metrics: str, rounds: int) -> list[float]:
         return self.samples([self.programs / "bare_bench", self.cupti, metrics, str(rounds)])["ms"]
 
@@ -107,6 +112,31 @@ class Bench:
         times = {who: self.papi(who, "restart", "five", rounds[who])["ms"] for who in rounds}
         yield faster("PAPI_start + kernel + PAPI_stop, five metrics", "ms", times, 10)
 
+    def sampled_reads(self) -> Iterator[Row]:
+        ours = self.sampled("read", 1000)
+        times = {"cuptie": ours["ms"], "stock": self.papi("stock", "read", "two", 200)["ms"]}
+        times["bare"] = self.bare("two", 200)
+        yield faster("Sampled: PAPI_read, warps and DRAM bytes", "ms", times, 10)
+        yield below("Sampled: inexact warp counts in 1,000", "reads", 1000 - ours["exact"][0], 1)
+        times = {"cuptie": self.sampled("step", 1000)["ms"]}
+        times["stock"] = self.papi("stock", "step", "two", 200)["ms"]
+        yield faster("Sampled: a 1 ms step and its read", "ms", times, 5)
+
+    def sampled_slowdown(self) -> Iterator[Row]:
+        runs = self.sampled("slowdown", 15)
+        for name, title in [("long", "long kernels"), ("tiny", "100,000 tiny kernels")]:
+            times = {"cuptie": runs[f"{name}_counted_ms"]}
+            uncounted = runs[f"{name}_uncounted_ms"]
+            yield within(f"Sampled: {title}, never read", times, uncounted, "uncounted", 1)
+
+    def sampled_background(self) -> Iterator[Row]:
+        run = self.sampled("background", 60)
+        memory = run["added_mib"]
+        yield below("Sampled: background work", "% of a core", run["core_percent"], 15)
+        yield below("Sampled: resident memory added", "MiB", memory, 128)
+        yield below("Sampled: memory growth over a minute", "MiB", memory[-1] - memory[0], 1)
+        yield below("Sampled: missing after a minute", "warps", abs(run["missing_warps"][0]), 1)
+
     def listing(self) -> Iterator[Row]:
         times: Samples = {}
         for who, prefix in self.prefixes.items():
@@ -121,6 +151,9 @@ class Bench:
 GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "reads": Bench.reads,
     "starts": Bench.starts,
+    "sampled-reads": Bench.sampled_reads,
+    "sampled-slowdown": Bench.sampled_slowdown,
+    "sampled-background": Bench.sampled_background,
     "listing": Bench.listing,
 }
 CONTENDERS = ["cuptie", "stock", "bare"]

@@ -7,7 +7,8 @@
 
 #include "bench.h"
 
-#define FUNCTIONS(X) X(library_init) X(create_eventset) X(add_named_event) X(start) X(stop) X(read) X(reset)
+#define FUNCTIONS(X) \
+    X(library_init) X(create_eventset) X(cleanup_eventset) X(add_named_event) X(start) X(stop) X(read) X(reset)
 #define MEMBER(name) __typeof__(PAPI_##name) *name;
 static struct {
     FUNCTIONS(MEMBER)
@@ -42,6 +43,12 @@ static void add(const char *metric)
     CALL(add_named_event, set, name);
 }
 
+static void add_from(int first)
+{
+    for (int index = first; index < metrics->count; index++)
+        add(metrics->list[index]);
+}
+
 static void set_up(const char *libpapi)
 {
     resident_before_papi = resident_mebibytes();
@@ -57,8 +64,7 @@ static void set_up(const char *libpapi)
     CALL(create_eventset, &set);
     add(metrics->list[0]);
     report("init_ms", milliseconds() - began);
-    for (int index = 1; index < metrics->count; index++)
-        add(metrics->list[index]);
+    add_from(1);
 }
 
 static void measure_reads(int rounds)
@@ -107,6 +113,76 @@ static void measure_restarts(int rounds)
     }
 }
 
+/* A kernel that takes this long. */
+static void timed_kernel(double kernel_milliseconds)
+{
+    static unsigned long long flag;
+    unsigned long long nanoseconds = kernel_milliseconds * 1e6;
+    if (!flag) {
+        require(((int (*)(void *, size_t))gpu_symbol("cuMemAlloc_v2"))(&flag, 4) == 0, "cuMemAlloc");
+        require(((int (*)(unsigned long long, int, size_t))gpu_symbol("cuMemsetD32_v2"))(flag, 0, 1) == 0, "cuMemsetD32");
+    }
+    gpu_launch("wait_for_flag", 1, 1, NULL, (void *[]){&flag, &nanoseconds});
+    gpu_synchronize();
+}
+
+static void measure_steps(int rounds)
+{
+    timed_kernel(1);
+    CALL(start, set);
+    for (int round = 0; round < rounds; round++) {
+        double began = milliseconds();
+        timed_kernel(1);
+        CALL(read, set, values);
+        report("ms", milliseconds() - began);
+    }
+    CALL(stop, set, values);
+}
+
+static void time_programs(const char *long_name, const char *tiny_name)
+{
+    double began = milliseconds();
+    for (int kernel = 0; kernel < 4; kernel++)
+        gpu_fma32(8448, 256, 200000);
+    gpu_synchronize();
+    double between = milliseconds();
+    for (int kernel = 0; kernel < 100000; kernel++)
+        gpu_fma32(1, 32, 1);
+    gpu_synchronize();
+    report(long_name, between - began);
+    report(tiny_name, milliseconds() - between);
+}
+
+/* Counted and uncounted runs alternate, so that drift affects both. */
+static void measure_slowdown(int rounds)
+{
+    for (int round = 0; round < rounds; round++) {
+        CALL(start, set);
+        time_programs("long_counted_ms", "tiny_counted_ms");
+        CALL(stop, set, values);
+        /* Releases the hardware. */
+        CALL(cleanup_eventset, set);
+        add_from(0);
+        time_programs("long_uncounted_ms", "tiny_uncounted_ms");
+    }
+}
+
+/* A round is a second, in which nobody reads. */
+static void measure_background(int rounds)
+{
+    CALL(start, set);
+    for (int round = 0; round < rounds; round++) {
+        double began = milliseconds(), cpu_began = milliseconds_on(CLOCK_PROCESS_CPUTIME_ID);
+        small_kernel();
+        sleep(1);
+        double cpu = milliseconds_on(CLOCK_PROCESS_CPUTIME_ID) - cpu_began;
+        report("core_percent", 100 * cpu / (milliseconds() - began));
+        report("added_mib", resident_mebibytes() - resident_before_papi);
+    }
+    CALL(stop, set, values);
+    report("missing_warps", (double)rounds * KERNEL_WARPS - values[0]);
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -117,6 +193,9 @@ int main(int argc, char **argv)
         {"read", measure_reads},
         {"read_reset", measure_reads_and_resets},
         {"restart", measure_restarts},
+        {"step", measure_steps},
+        {"slowdown", measure_slowdown},
+        {"background", measure_background},
     };
     require(argc == 5, "reading LIBPAPI MEASURE METRIC_SET ROUNDS");
     size_t chosen = 0;

@@ -18,6 +18,11 @@ void cuda_presets_load(const char *chip)
 {
 #ifdef PAPI_MAX_cuda_PRESETS
     PAPI_component_info_t *info = &_cuda_vector.cmp_info;
+    char unit[PAPI_MIN_STR_LEN];
+    /* Sampling has no instruction counters, and the loader would complain of each. */
+    if (cuda_library.event_text("sm__sass_thread_inst_executed_op_ffma_pred_on", CUPTIE_TEXT_UNIT,
+                                unit, sizeof unit) != CUPTIE_OK)
+        return;
     is_loading = 1;
     _papi_load_preset_table_component(info->name, (char *)chip, info->CmpIdx);
     is_loading = 0;

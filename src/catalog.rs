@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
-use crate::cupti::host::{Chip, Host, Properties};
+use crate::cupti::host::{Chip, Host, Method, Properties};
 use crate::error::{Code, Error, Result};
 use crate::event::{Event, Kind};
 use crate::name::EventName;
@@ -83,7 +83,9 @@ impl Catalog {
             strsim::normalized_damerau_levenshtein(wanted, &base.to_ascii_lowercase())
         });
         let hint = near.unwrap_or_else(|| "`cuptie list` shows what there is".to_owned());
-        Code::NoEvent.because(format!("{} has no metric {metric:?}; {hint}", self.chip.name))
+        let Chip { name, method } = &self.chip;
+        let when = if matches!(method, Method::Samples) { " when sampled" } else { "" };
+        Code::NoEvent.because(format!("{name} has no metric {metric:?}{when}; {hint}"))
     }
 
     pub fn forms(&self, base: &str, kind: Kind) -> Result<Forms> {

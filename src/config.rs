@@ -28,8 +28,18 @@ pub enum Callbacks {
     Off,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum BackendChoice {
+    #[default]
+    Auto,
+    Range,
+    Sampled,
+}
+
 #[derive(Debug)]
 pub struct Config {
+    pub backend: BackendChoice,
     pub chip: Option<String>,
     pub callbacks: Callbacks,
     pub papi_cuda_cupti: Option<PathBuf>,
@@ -47,6 +57,7 @@ impl Config {
 
     fn read() -> Result<Self> {
         Ok(Self {
+            backend: choice("CUPTIE_BACKEND")?,
             chip: text("CUPTIE_CHIP"),
             callbacks: choice("CUPTIE_CALLBACKS")?,
             papi_cuda_cupti: path("PAPI_CUDA_CUPTI"),

@@ -1,10 +1,13 @@
 //! Ways of counting, behind one interface.
 
 mod range;
+mod sampled;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::catalog::Catalog;
+use crate::config::{BackendChoice, Config};
 use crate::cuda::Context;
 use crate::cupti::totals::{Counters, Evaluator, Totals};
 use crate::error::Result;
@@ -15,6 +18,9 @@ pub trait Backend: Send + Sync {
 
     fn catalog(&self) -> &Catalog;
 
+    /// Whether its targets are contexts or whole devices.
+    fn counts_one_context(&self) -> bool;
+
     /// Claims the hardware for metrics that fit one pass.
     fn open(&self, target: Target, metrics: &[String]) -> Result<Box<dyn Collector>>;
 }
@@ -23,12 +29,21 @@ pub trait Backend: Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     Context(Context),
+    Device(usize),
 }
 
 impl Target {
     pub fn context(self) -> Option<Context> {
         match self {
             Self::Context(context) => Some(context),
+            Self::Device(_) => None,
+        }
+    }
+
+    pub fn device(self) -> usize {
+        match self {
+            Self::Context(context) => context.device,
+            Self::Device(device) => device,
         }
     }
 }
@@ -54,9 +69,24 @@ pub trait Collector: Send {
     fn evaluator(&self) -> &Evaluator;
 
     /// Frees what can be freed without touching a context that no longer exists.
-    fn abandon(self: Box<Self>);
+    fn abandon(self: Box<Self>) {}
+
+    /// Says that the next interval does not begin where the last one ended.
+    fn rest(&mut self) {}
+
+    /// When `poll` is due, for hardware that must be emptied as it goes.
+    fn next_poll(&self) -> Option<Instant> {
+        None
+    }
+
+    fn poll(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub fn for_chip(chip: &str) -> Result<Arc<dyn Backend>> {
-    Ok(Arc::new(range::RangeBackend::new(chip)?))
+    Ok(match Config::get()?.backend {
+        BackendChoice::Auto | BackendChoice::Range => Arc::new(range::RangeBackend::new(chip)?),
+        BackendChoice::Sampled => Arc::new(sampled::SampledBackend::new(chip)?),
+    })
 }

@@ -31,13 +31,16 @@ impl Backend for RangeBackend {
         &self.0
     }
 
+    fn counts_one_context(&self) -> bool {
+        true
+    }
+
     fn open(&self, target: Target, metrics: &[String]) -> Result<Box<dyn Collector>> {
         let context = target.context().ok_or_else(|| Code::Bug.because("ranges need a context"))?;
         let capacity = capacity_for(metrics);
         Ok(Box::new(RangeCollector {
-            evaluator: Evaluator::new(&self.0.chip)?,
+            evaluator: Evaluator::new(&self.0.chip, metrics)?,
             profiler: RangeProfiler::enable(context, &self.0.chip, metrics, capacity)?,
-            metrics: metrics.to_vec(),
             capacity,
             begun: 0,
         }))
@@ -47,7 +50,6 @@ impl Backend for RangeBackend {
 struct RangeCollector {
     profiler: RangeProfiler,
     evaluator: Evaluator,
-    metrics: Vec<String>,
     capacity: usize,
     /// Ranges pushed since the last collection.
     begun: usize,
@@ -73,7 +75,7 @@ impl Collector for RangeCollector {
 
     fn collect(&mut self) -> Result<()> {
         self.profiler.stop(std::mem::take(&mut self.begun))?;
-        self.evaluator.learn_the_gpu(self.profiler.range(0), &self.metrics)
+        self.evaluator.learn_the_gpu(self.profiler.range(0))
     }
 
     fn interval(&self, index: usize) -> Counters<'_> {

@@ -38,7 +38,8 @@ impl Control {
         let mut sources = vec![(0, 0); events.len()];
         for device in BTreeSet::from_iter(events.iter().map(|event| event.device)) {
             let metrics = plan::metrics_on(device, &events);
-            plan::check_one_pass(inventory.backend(device)?.catalog(), &metrics)?;
+            let backend = inventory.backend(device)?.as_ref();
+            plan::check_one_pass(backend.catalog(), &metrics)?;
             for (source, event) in
                 sources.iter_mut().zip(&events).filter(|(_, event)| event.device == device)
             {
@@ -46,7 +47,7 @@ impl Control {
                 *source =
                     (parts.len(), metrics.iter().take_while(|known| **known != metric).count());
             }
-            let mut part = Part::new(device, metrics);
+            let mut part = Part::new(device, backend, metrics);
             if inventory.has_gpus() {
                 part.bind(contexts[device])?;
             }

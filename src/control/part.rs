@@ -1,6 +1,6 @@
 //! The share of a control that is on one GPU.
 
-use crate::backend::Target;
+use crate::backend::{Backend, Target};
 use crate::cuda::{Context, PrimaryHold};
 use crate::error::{Code, Result};
 use crate::os::process;
@@ -9,6 +9,7 @@ use crate::sharing::Window;
 pub struct Part {
     pub device: usize,
     metrics: Vec<String>,
+    counts_one_context: bool,
     /// The context that was current when the events were added.
     bound: Option<Context>,
     /// From the last start. It outlasts the stop, so that the totals can still be read.
@@ -23,11 +24,12 @@ pub struct Part {
 }
 
 impl Part {
-    pub fn new(device: usize, metrics: Vec<String>) -> Self {
+    pub fn new(device: usize, backend: &dyn Backend, metrics: Vec<String>) -> Self {
         Self {
             device,
             values: vec![0.0; metrics.len()],
             metrics,
+            counts_one_context: backend.counts_one_context(),
             bound: None,
             window: None,
             primary: None,
@@ -74,8 +76,8 @@ impl Part {
 
     /// Changes nothing if it fails.
     pub fn start(&mut self) -> Result<()> {
-        let (primary, context) = self.choose_context()?;
-        self.window = Some(Window::open(self.device, &self.metrics, Target::Context(context))?);
+        let (primary, target) = self.choose_target()?;
+        self.window = Some(Window::open(target, &self.metrics)?);
         self.primary = primary;
         self.is_running = true;
         self.is_loss_reported = false;
@@ -83,15 +85,19 @@ impl Part {
         Ok(())
     }
 
-    fn choose_context(&self) -> Result<(Option<PrimaryHold>, Context)> {
+    fn choose_target(&self) -> Result<(Option<PrimaryHold>, Target)> {
+        if !self.counts_one_context {
+            return Ok((None, Target::Device(self.device)));
+        }
         let bound = match self.bound {
             Some(context) if context.is_alive()? => Some(context),
             _ => None,
         };
-        match self.or_current(bound)? {
-            Some(context) => Ok((PrimaryHold::take_if_primary(context)?, context)),
-            None => PrimaryHold::take(self.device).map(|(hold, context)| (Some(hold), context)),
-        }
+        let (hold, context) = match self.or_current(bound)? {
+            Some(context) => (PrimaryHold::take_if_primary(context)?, context),
+            None => PrimaryHold::take(self.device).map(|(hold, context)| (Some(hold), context))?,
+        };
+        Ok((hold, Target::Context(context)))
     }
 
     pub fn read(&mut self) -> Result<()> {

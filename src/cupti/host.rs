@@ -14,6 +14,7 @@ use crate::sys::{release, text};
 #[repr(i32)]
 pub enum Method {
     Ranges = CUPTI_PROFILER_TYPE_RANGE_PROFILER,
+    Samples = CUPTI_PROFILER_TYPE_PM_SAMPLING,
 }
 
 #[derive(Clone, Debug)]

@@ -1,7 +1,7 @@
 //! The opaque buffers in which CUPTI keeps configurations and counter data.
 
 /// An 8-byte aligned buffer whose address stays the same when it moves.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Image {
     words: Vec<u64>,
     size: usize,
@@ -26,6 +26,11 @@ impl Image {
 
     /// Copies an image of the same size in place, which is faster than having CUPTI clear it.
     pub(super) fn restore(&mut self, blank: &Self) {
-        self.words.copy_from_slice(&blank.words);
+        self.restore_front(blank, self.size);
+    }
+
+    pub(super) fn restore_front(&mut self, blank: &Self, bytes: usize) {
+        let words = bytes.min(self.size).div_ceil(size_of::<u64>());
+        self.words[..words].copy_from_slice(&blank.words[..words]);
     }
 }

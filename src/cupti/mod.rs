@@ -4,6 +4,7 @@ pub mod callbacks;
 pub mod host;
 mod image;
 pub mod range;
+pub mod sampling;
 pub mod totals;
 
 use std::ffi::{CString, c_char, c_int};
@@ -31,6 +32,7 @@ pub struct Cupti {
     profiler: sys::profiler::Api,
     host: sys::host::Api,
     range: sys::range::Api,
+    sampling: sys::sampling::Api,
     callbacks: sys::callbacks::Api,
     nvperf: sys::nvperf::Api,
     is_profiler_ready: AtomicBool,
@@ -58,11 +60,12 @@ impl Cupti {
         };
 
         // SAFETY: this is CUPTI, the loader pins it, and the mark is never called.
-        let (profiler, host, range, callbacks, needs_driver) = unsafe {
+        let (profiler, host, range, sampling, callbacks, needs_driver) = unsafe {
             (
                 sys::profiler::Api::resolve(&library),
                 sys::host::Api::resolve(&library),
                 sys::range::Api::resolve(&library),
+                sys::sampling::Api::resolve(&library),
                 sys::callbacks::Api::resolve(&library),
                 library.get::<*const ()>(NEEDS_DRIVER_MARK).is_ok(),
             )
@@ -98,7 +101,17 @@ impl Cupti {
         }
         totals::initialize(&nvperf)?;
         let is_profiler_ready = AtomicBool::new(false);
-        Ok(Self { path, api_version, profiler, host, range, callbacks, nvperf, is_profiler_ready })
+        Ok(Self {
+            path,
+            api_version,
+            profiler,
+            host,
+            range,
+            sampling,
+            callbacks,
+            nvperf,
+            is_profiler_ready,
+        })
     }
 
     /// Must be tried before any host call, which works afterwards even if this fails.

@@ -103,21 +103,18 @@ impl Drop for Totals {
 /// Sums lack them, so an object that saw a sum first would give NaN ever after.
 pub struct Evaluator {
     host: Host,
-    knows_the_gpu: bool,
+    /// What to evaluate in order to learn the GPU; `None` once that is done.
+    lesson: Option<Vec<String>>,
 }
 
 impl Evaluator {
-    pub fn new(chip: &Chip) -> Result<Self> {
-        Ok(Self { host: Host::new(chip)?, knows_the_gpu: false })
+    pub fn new(chip: &Chip, metrics: &[String]) -> Result<Self> {
+        Ok(Self { host: Host::new(chip)?, lesson: Some(metrics.to_vec()) })
     }
 
     /// Must be shown counters straight from the hardware before it evaluates a sum.
-    pub fn learn_the_gpu(&mut self, decoded: Counters, metrics: &[String]) -> Result<()> {
-        if !self.knows_the_gpu {
-            self.evaluate(decoded, metrics)?;
-            self.knows_the_gpu = true;
-        }
-        Ok(())
+    pub fn learn_the_gpu(&mut self, decoded: Counters) -> Result<()> {
+        self.lesson.take().map_or(Ok(()), |metrics| self.evaluate(decoded, &metrics).map(drop))
     }
 
     pub fn evaluate(&self, counters: Counters, metrics: &[String]) -> Result<Vec<f64>> {

@@ -101,6 +101,10 @@ impl Session {
         self.hardware.as_ref().filter(|_| !self.is_active()).map(|hardware| hardware.last_used)
     }
 
+    pub fn next_poll(&self) -> Option<Instant> {
+        self.hardware.as_ref()?.collector.next_poll()
+    }
+
     /// Whether some of this tally's counts are still in the hardware.
     pub fn owes(&self, key: Key) -> bool {
         let mut audiences = self.hardware.iter().flat_map(|hardware| &hardware.audiences);
@@ -222,6 +226,10 @@ impl Session {
         self.begin_interval()
     }
 
+    pub fn poll(&mut self) -> Result<()> {
+        self.hardware.as_mut().map_or(Ok(()), |hardware| hardware.collector.poll())
+    }
+
     pub fn update(&mut self) -> Result<()> {
         self.end_interval()?;
         self.collect()?;
@@ -296,10 +304,14 @@ impl Session {
             self.collect()?;
         }
         let audience: Vec<_> = self.running().map(|(key, _)| key).collect();
-        if let Some(hardware) = self.hardware.as_mut().filter(|_| !audience.is_empty()) {
-            hardware.collector.begin()?;
-            hardware.audiences.push(audience);
-            hardware.is_in_interval = true;
+        match &mut self.hardware {
+            None => {}
+            Some(hardware) if audience.is_empty() => hardware.collector.rest(),
+            Some(hardware) => {
+                hardware.collector.begin()?;
+                hardware.audiences.push(audience);
+                hardware.is_in_interval = true;
+            }
         }
         Ok(())
     }

@@ -202,7 +202,13 @@ impl Station {
         if process::is_exiting() {
             return Ok(());
         }
-        let is_idle = self.session.lock().idle_since().is_some();
+        let session = self.session.lock();
+        let is_idle = session.idle_since().is_some();
+        let needs_polling = session.next_poll().is_some();
+        drop(session);
+        if needs_polling {
+            return self.poke_keeper();
+        }
         if is_idle {
             self.claim_slot();
             // Without callbacks, a device reset would wreck hardware that we kept.
@@ -244,12 +250,17 @@ impl Station {
         if process::is_exiting() {
             return None;
         }
-        if let Err(error) = self.release_if_idle_for(LINGER) {
+        let is_poll_due = self.session.lock().next_poll().is_some_and(|due| due <= Instant::now());
+        let polled = if is_poll_due { self.visit(Session::poll) } else { Ok(()) };
+        // Tallies hear of a failure, as they lose their counts by it.
+        if let Err(error) = polled.and(self.release_if_idle_for(LINGER)) {
             log::debug!("GPU {}: {error}", self.device);
         }
         self.yield_slot();
-        let idle_since = self.session.lock().idle_since()?;
-        Some((idle_since + LINGER).max(Instant::now() + RETRY))
+        let session = self.session.lock();
+        let release =
+            session.idle_since().map(|since| (since + LINGER).max(Instant::now() + RETRY));
+        [release, session.next_poll()].into_iter().flatten().min()
     }
 
     /// From a callback: saves the counts of a context that is being destroyed.

@@ -13,16 +13,15 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn open(device: usize, metrics: &[String], target: Target) -> Result<Self> {
-        let station = super::station(device)?;
+    pub fn open(target: Target, metrics: &[String]) -> Result<Self> {
+        let station = super::station(target.device())?;
         station.check_context()?;
         let key = station.session.lock().reserve(metrics, target)?;
         let window = Self { station, key };
-        if let Err(error) = window.join(target) {
+        if let Err(error) = window.join(target).and_then(|()| station.tidy()) {
             window.close();
             return Err(error);
         }
-        station.tidy()?;
         Ok(window)
     }
 

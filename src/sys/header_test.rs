@@ -3,20 +3,28 @@
 use std::fmt::Write;
 use std::process::Command;
 
-use super::{Field, callbacks, cuda, host, nvperf, profiler, range};
+use super::{Field, callbacks, cuda, host, nvperf, profiler, range, sampling};
 
-const HEADERS: [&str; 5] = [
+const HEADERS: [&str; 6] = [
     "cupti.h",
     "cupti_target.h",
     "cupti_profiler_host.h",
     "cupti_range_profiler.h",
+    "cupti_pmsampling.h",
     "nvperf_host.h",
 ];
 
 #[test]
 fn declarations_match_the_headers() {
     let mut source = HEADERS.map(|header| format!("#include <{header}>\n")).concat();
-    let fields = [callbacks::FIELDS, host::FIELDS, nvperf::FIELDS, profiler::FIELDS, range::FIELDS];
+    let fields = [
+        callbacks::FIELDS,
+        host::FIELDS,
+        nvperf::FIELDS,
+        profiler::FIELDS,
+        range::FIELDS,
+        sampling::FIELDS,
+    ];
     for Field { owner, name, offset, size } in fields.into_iter().flatten() {
         writeln!(source, "static_assert(offsetof({owner}, {name}) == {offset});").unwrap();
         writeln!(source, "static_assert(sizeof({owner}::{name}) == {size});").unwrap();
@@ -27,6 +35,7 @@ fn declarations_match_the_headers() {
         host::CONSTANTS,
         profiler::CONSTANTS,
         range::CONSTANTS,
+        sampling::CONSTANTS,
     ];
     for (name, value) in constants.into_iter().flatten() {
         writeln!(source, "static_assert({name} == {value});").unwrap();

@@ -174,3 +174,4 @@ pub mod host;
 pub mod nvperf;
 pub mod profiler;
 pub mod range;
+pub mod sampling;

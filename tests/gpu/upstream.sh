@@ -19,12 +19,12 @@ END
 cc -w -c -I"$bundle/include" ../testlib/test_utils.c
 tests=(*.cu)
 printf '%s\n' "${tests[@]%.cu}" | xargs -P "$(nproc)" -I{} \
-    nvcc -w -DPAPI -include compatibility.h -I"$bundle/include" -I../testlib -Xcompiler -fopenmp \
+    nvcc -w -DPAPI -include compatibility.h -I"$bundle/include" -I. -I../testlib -Xcompiler -fopenmp \
     -o {} {}.cu test_utils.o -L"$bundle/lib" -lpapi -lcuda -lgomp
 
 # runtest.sh makes each test, and there is nothing left to do. A skipped test also exits with 0.
 printf '%%:\n\t@:\n' >Makefile
-LD_LIBRARY_PATH=$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} bash runtest.sh 2>&1 | tee log | grep -vE '^(-+|make.*)?$'
+bash runtest.sh 2>&1 | tee log | grep -vE '^(-+|make.*)?$'
 passed=$(grep -c PASSED log || true)
 echo "$passed passed, $((${#tests[@]} - passed)) failed"
 ((passed == ${#tests[@]}))

@@ -135,9 +135,10 @@ CUptiResult cuptiProfilerHostInitialize(CUpti_Profiler_Host_Initialize_Params *p
     std::string_view chip = params->pChipName;
     if (std::find(std::begin(CHIPS), std::end(CHIPS), chip) == std::end(CHIPS))
         return CUPTI_ERROR_INVALID_CHIP_NAME;
+    bool is_sampled = params->profilerType == CUPTI_PROFILER_TYPE_PM_SAMPLING;
     params->pHostObject = new CUpti_Profiler_Host_Object;
     for (auto &metric : METRICS)
-        if (!metric.only_on || chip == metric.only_on)
+        if ((!metric.only_on || chip == metric.only_on) && !(is_sampled && (1 << metric.counter & SASS)))
             params->pHostObject->names[metric.type].push_back(metric.name);
     objects++;
     return CUPTI_SUCCESS;

@@ -143,7 +143,8 @@ void run(Context &context, const char *kernel, uint64_t blocks, uint64_t threads
     context.next_sm = (context.next_sm + blocks) % SMS;
     context.counts.add(work);
     std::lock_guard<std::mutex> device_held(device(context.device)->lock);
-    device(context.device)->counts.add(work);
+    if (auto *log = device(context.device)->work_log)
+        log->emplace_back(nanoseconds(), work);
 }
 
 } // namespace

@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <deque>
 #include <mutex>
 
 namespace sim {
@@ -33,8 +34,8 @@ struct Device {
     const char *chip;
     int major, minor;
     std::mutex lock;
-    // Of all contexts.
-    Counts counts;
+    // The work of all contexts and its time, while a sampler wants it.
+    std::deque<std::pair<uint64_t, Counts>> *work_log;
     // Who has the counters, and the file lock that tells other processes.
     const void *owner;
     int lock_file;

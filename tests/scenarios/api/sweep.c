@@ -105,6 +105,8 @@ SCENARIO(each_failing_call_is_named_and_leaks_nothing, SIMULATOR | FULL_SPEED)
         setenv("CUPTIE_CALLBACKS", modes[mode], 1);
         sweep();
     }
+    setenv("CUPTIE_BACKEND", "sampled", 1);
+    sweep();
 }
 
 SCENARIO(a_reset_after_a_failed_call_counts_again, SIMULATOR)

@@ -25,6 +25,22 @@ SCENARIO(read_reset_accum_and_stop_are_exact, ANYWHERE)
     PAPI_shutdown();
 }
 
+SCENARIO(sampled_counts_come_through_papi, ANYWHERE)
+{
+    long long values[2];
+    setenv("CUPTIE_BACKEND", "sampled", 1);
+    setenv("PAPI_VERBOSE", "1", 1);
+    set_up();
+    int set = SET_OF(CUDA WARPS, CUDA "dram__bytes_read.sum");
+    CHECK_EQUAL(stderr_count("derived event"), 0);
+    OK(PAPI_start(set));
+    launch_warps(800);
+    gpu_synchronize();
+    OK(PAPI_stop(set, values));
+    CHECK_EQUAL(values[0], 800);
+    PAPI_shutdown();
+}
+
 SCENARIO(a_refused_add_leaves_the_set_unchanged, ANYWHERE)
 {
     set_up();
