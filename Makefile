@@ -1,4 +1,4 @@
-# make demo        count an example's kernels through PAPI, or list and plan without a GPU
+# make demo        count an example's kernels through PAPI, or list and plan without a GPU [PAPI_SRC=DIR]
 # make test        run the tests, which need no GPU
 # make papi        install a PAPI with cuptie's component: PREFIX=DIR [PAPI_SRC=DIR]
 # make gpu-bundle  write build/gpu-bundle, which runs the demo, tests and benchmark on a GPU node
@@ -41,7 +41,7 @@ papi: library
 	$(call install_cuptie,$(PREFIX))
 
 demo:
-	@version=$$($(FETCH_NEWEST_PAPI)) && version=$${version##*/} && \
+	@version=$(if $(PAPI_SRC),own,$$($(FETCH_NEWEST_PAPI))) && version=$${version##*/} && \
 	    $(MAKE) --no-print-directory PAPI=$$version staged && scripts/demo.sh build/papi-$$version
 
 test:
@@ -65,7 +65,7 @@ clean:
 $(TOOLKIT):
 	scripts/fetch-nvidia.sh toolkit
 
-# The targets below take PAPI=VERSION.
+# The targets below take PAPI=VERSION, or PAPI=own for PAPI_SRC.
 
 staged: library $(STAGE)/bin/count $(STAGE)/bin/plan
 	$(call install_cuptie,$(STAGE))
@@ -73,7 +73,8 @@ staged: library $(STAGE)/bin/count $(STAGE)/bin/plan
 clients: staged $(addprefix $(STAGE)/bin/,count_fortran api_scenarios papi_scenarios papi_bench bare_bench)
 
 $(STAGE)/built: $(COMPONENT)
-	source=$$(scripts/fetch-papi.sh $(PAPI)) && CUPTIE_CFLAGS="$(STRICT)" scripts/build-papi.sh "$$source" $(STAGE)
+	source=$(if $(filter own,$(PAPI)),"$(PAPI_SRC)",$$(scripts/fetch-papi.sh $(PAPI))) && \
+	    CUPTIE_CFLAGS="$(STRICT)" scripts/build-papi.sh "$$source" $(STAGE)
 	touch $@
 
 KERNELS = examples/gpu.c examples/gpu.h

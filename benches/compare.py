@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import chart
+
 Samples = dict[str, list[float]]
 
 
@@ -111,6 +113,8 @@ class Bench:
         rounds = {"cuptie": 200, "stock": 20}
         times = {who: self.papi(who, "restart", "five", rounds[who])["ms"] for who in rounds}
         yield faster("PAPI_start + kernel + PAPI_stop, five metrics", "ms", times, 10)
+        releases = self.papi("cuptie", "release", "five", 5)["ms"]
+        yield below("From PAPI_stop until the hardware is released", "ms", releases, 500)
 
     def sampled_reads(self) -> Iterator[Row]:
         ours = self.sampled("read", 1000)
@@ -130,7 +134,7 @@ class Bench:
             yield within(f"Sampled: {title}, never read", times, uncounted, "uncounted", 1)
 
     def sampled_background(self) -> Iterator[Row]:
-        run = self.sampled("background", 60)
+        run = self.sampled("background", 61)
         memory = run["added_mib"]
         yield below("Sampled: background work", "% of a core", run["core_percent"], 15)
         yield below("Sampled: resident memory added", "MiB", memory, 128)
@@ -177,7 +181,8 @@ def main() -> int:
     parser.add_argument(
         "groups", nargs="*", help=f"of {', '.join(GROUPS)}; all by default. listing takes minutes"
     )
-    arguments = parser.parse_args()
+    parser.add_argument("--chart", type=Path, help="write an SVG chart to this file")
+    arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"no such group: {', '.join(unknown)}")
 
@@ -192,6 +197,14 @@ def main() -> int:
             cells = [cell(row.samples.get(who)) for who in CONTENDERS]
             target = row.target if row.is_met else f"{row.target}, MISSED"
             print_row([f"{row.title}, {row.unit}", *cells, row.outcome, target])
+    if arguments.chart:
+        median = statistics.median
+        comparisons = [
+            (row.title, row.unit, median(row.samples["stock"]), median(row.samples["cuptie"]))
+            for row in rows
+            if "stock" in row.samples
+        ]
+        arguments.chart.write_text(chart.draw(comparisons), encoding="utf-8")
     return 0 if all(row.is_met for row in rows) else 1
 
 

@@ -113,6 +113,31 @@ static void measure_restarts(int rounds)
     }
 }
 
+static void ignore_callback(void)
+{
+}
+
+/* cuptie frees CUPTI's subscriber slot right after the hardware, and the slot can be polled. */
+static void measure_releases(int rounds)
+{
+    void *cupti = dlopen("libcupti.so.13", RTLD_NOW | RTLD_NOLOAD), *subscriber;
+    if (!cupti)
+        cupti = dlopen("libcupti.so.12", RTLD_NOW | RTLD_NOLOAD);
+    require(cupti != NULL, "finding CUPTI");
+    int (*subscribe)(void **, void (*)(void), void *) = dlsym(cupti, "cuptiSubscribe");
+    int (*unsubscribe)(void *) = dlsym(cupti, "cuptiUnsubscribe");
+    for (int round = 0; round < rounds; round++) {
+        CALL(start, set);
+        small_kernel();
+        CALL(stop, set, values);
+        double began = milliseconds();
+        while (subscribe(&subscriber, ignore_callback, NULL) != 0)
+            usleep(1000);
+        report("ms", milliseconds() - began);
+        unsubscribe(subscriber);
+    }
+}
+
 /* A kernel that takes this long. */
 static void timed_kernel(double kernel_milliseconds)
 {
@@ -193,6 +218,7 @@ int main(int argc, char **argv)
         {"read", measure_reads},
         {"read_reset", measure_reads_and_resets},
         {"restart", measure_restarts},
+        {"release", measure_releases},
         {"step", measure_steps},
         {"slowdown", measure_slowdown},
         {"background", measure_background},

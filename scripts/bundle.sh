@@ -14,7 +14,7 @@ mkdir -p $bundle/{bin,lib,libexec}
 cp "$stage"/bin/{cuptie,count,count_fortran,plan,*_scenarios,*_bench,papi_{native_avail,component_avail,command_line}} $bundle/bin
 cp -a "$stage"/lib/lib{papi,pfm,cuptie}.so* $bundle/lib
 cp -R "$stage/include" $bundle
-cp scripts/demo.sh tests/gpu/*.sh benches/compare.py $bundle/libexec
+cp scripts/demo.sh tests/gpu/*.sh benches/*.py $bundle/libexec
 cp tests/gpu/run $bundle
 
 if [[ $version == 7.2.0 ]]; then

@@ -8,6 +8,7 @@ use crate::cupti::host::{Chip, Host, Method, Properties};
 use crate::error::{Code, Error, Result};
 use crate::event::{Event, Kind};
 use crate::name::EventName;
+use crate::sys::profiler::CUPTI_ERROR_NOT_SUPPORTED;
 
 /// Tools build the same few sets on every thread, and each answer costs CUPTI 2 ms.
 const REMEMBERED_PASS_COUNTS: usize = 512;
@@ -24,7 +25,14 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn load(chip: Chip) -> Result<Self> {
-        let host = Host::new(&chip)?;
+        let host = Host::new(&chip).map_err(|error| match error.status {
+            Some(CUPTI_ERROR_NOT_SUPPORTED) => Code::Unsupported.because(format!(
+                "CUPTI has no metrics for {}{} ({error})",
+                chip.name,
+                manner(&chip)
+            )),
+            _ => error,
+        })?;
         let mut bases = BTreeMap::new();
         for kind in [Kind::Counter, Kind::Ratio, Kind::Throughput] {
             bases.extend(host.base_metrics(kind)?.into_iter().map(|name| (name, kind)));
@@ -83,9 +91,8 @@ impl Catalog {
             strsim::normalized_damerau_levenshtein(wanted, &base.to_ascii_lowercase())
         });
         let hint = near.unwrap_or_else(|| "`cuptie list` shows what there is".to_owned());
-        let Chip { name, method } = &self.chip;
-        let when = if matches!(method, Method::Samples) { " when sampled" } else { "" };
-        Code::NoEvent.because(format!("{name} has no metric {metric:?}{when}; {hint}"))
+        let (name, manner) = (&self.chip.name, manner(&self.chip));
+        Code::NoEvent.because(format!("{name} has no metric {metric:?}{manner}; {hint}"))
     }
 
     pub fn forms(&self, base: &str, kind: Kind) -> Result<Forms> {
@@ -114,6 +121,10 @@ impl Catalog {
     pub fn fit_one_pass(&self, metrics: &[String]) -> Result<bool> {
         Ok(self.passes(metrics)?.is_some_and(|passes| passes <= 1))
     }
+}
+
+fn manner(chip: &Chip) -> &'static str {
+    if matches!(chip.method, Method::Samples) { " when sampled" } else { "" }
 }
 
 fn split_first_word(text: &str) -> (&str, Option<&str>) {

@@ -22,6 +22,15 @@ impl Kind {
     pub fn default_submetric(self) -> Option<&'static str> {
         (self == Self::Throughput).then_some("pct_of_peak_sustained_elapsed")
     }
+
+    /// What a base name means on its own.
+    pub fn default_suffix(self) -> String {
+        suffix(self.default_stat(), self.default_submetric())
+    }
+}
+
+fn suffix(stat: &str, submetric: Option<&str>) -> String {
+    submetric.map_or_else(|| stat.to_owned(), |submetric| format!("{stat}.{submetric}"))
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,10 +46,7 @@ pub struct Event {
 impl Event {
     /// The name that CUPTI and Nsight Compute use.
     pub fn metric(&self) -> String {
-        match &self.submetric {
-            Some(submetric) => format!("{}.{}.{submetric}", self.base, self.stat),
-            None => format!("{}.{}", self.base, self.stat),
-        }
+        format!("{}.{}", self.base, suffix(&self.stat, self.submetric.as_deref()))
     }
 
     /// A name that leaves nothing to defaults but the device, which stays as the user chose it.

@@ -18,8 +18,7 @@ with_real_cupti() {
 }
 
 memcheck=(valgrind --quiet --error-exitcode=99 --leak-check=full --fair-sched=yes
-    "--show-leak-kinds=definite,indirect" "--errors-for-leak-kinds=definite,indirect"
-    --suppressions=tests/valgrind.supp)
+    "--show-leak-kinds=definite,indirect" "--errors-for-leak-kinds=definite,indirect")
 
 # Runs a command that must succeed, and whose output must match each pattern before the "--".
 check() {

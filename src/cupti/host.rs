@@ -89,11 +89,12 @@ impl Host {
 
     /// What may follow a base metric, such as `.sum` and `.avg.per_second`.
     pub fn suffixes(&self, base: &str, kind: Kind) -> Result<Vec<String>> {
-        let base = c_string(base)?;
+        // CUPTI 12 takes only a complete name here.
+        let metric = c_string(&format!("{base}.{}", kind.default_suffix()))?;
         let params = CUpti_Profiler_Host_GetSubMetrics_Params {
             pHostObject: self.object,
             metricType: metric_type(kind),
-            pMetricName: base.as_ptr(),
+            pMetricName: metric.as_ptr(),
             ..Default::default()
         };
         // SAFETY: the object and the name are live, and the object owns what comes out.

@@ -8,6 +8,7 @@ pub mod sampling;
 pub mod totals;
 
 use std::ffi::{CString, c_char, c_int};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,6 +19,7 @@ use crate::config::Config;
 use crate::cuda::Driver;
 use crate::error::{Code, Error, Result};
 use crate::loader::{self, HOW_TO_CHOOSE_CUPTI};
+use crate::os::{images, memory};
 use crate::sys::profiler::*;
 use crate::sys::{self, ParamsFunction};
 
@@ -36,6 +38,7 @@ pub struct Cupti {
     callbacks: sys::callbacks::Api,
     nvperf: sys::nvperf::Api,
     is_profiler_ready: AtomicBool,
+    code: Vec<Range<usize>>,
 }
 
 impl Cupti {
@@ -101,6 +104,7 @@ impl Cupti {
         }
         totals::initialize(&nvperf)?;
         let is_profiler_ready = AtomicBool::new(false);
+        let code = images::find(loader::CUPTI).map(|image| image.code).unwrap_or_default();
         Ok(Self {
             path,
             api_version,
@@ -111,6 +115,7 @@ impl Cupti {
             callbacks,
             nvperf,
             is_profiler_ready,
+            code,
         })
     }
 
@@ -122,6 +127,16 @@ impl Cupti {
             self.is_profiler_ready.store(true, Ordering::SeqCst);
         }
         Ok(())
+    }
+
+    /// For a forked child that is exiting. Once the parent has counted, CUPTI's exit handler
+    /// touches GPU memory that a child does not inherit, and crashes. Handlers cannot be
+    /// unregistered, and ending the child at once would skip the program's own.
+    pub fn disarm_exit_handlers(&self) {
+        for segment in &self.code {
+            // SAFETY: CUPTI is of no use in a child, and this process is ending.
+            unsafe { memory::blank_code(segment.clone()) };
+        }
     }
 
     pub fn chip_of(&self, device: usize) -> Result<String> {

@@ -183,8 +183,8 @@ impl RangeProfiler {
 
 impl Drop for RangeProfiler {
     fn drop(&mut self) {
-        // SAFETY: the object is live until this succeeds.
         release(|| {
+            // SAFETY: the object is live until this succeeds.
             unsafe { call!(self, cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable_Params {}) }
                 .map(drop)
         });

@@ -232,14 +232,14 @@ pub fn overflow() -> Error {
 impl Drop for Sampler {
     fn drop(&mut self) {
         if self.is_started {
-            // SAFETY: the object is live.
             release(|| {
+                // SAFETY: the object is live.
                 unsafe { call!(self, cuptiPmSamplingStop, CUpti_PmSampling_Stop_Params {}) }
                     .map(drop)
             });
         }
-        // SAFETY: the object is live until this succeeds.
         release(|| {
+            // SAFETY: the object is live until this succeeds.
             unsafe { call!(self, cuptiPmSamplingDisable, CUpti_PmSampling_Disable_Params {}) }
                 .map(drop)
         });

@@ -27,12 +27,11 @@ impl Inventory {
         if summary.is_empty() {
             summary = format!("a {} that CUPTI does not describe", event.kind);
         }
-        let stat = event.kind.default_stat();
-        let bare_meaning = match event.kind.default_submetric() {
-            Some(submetric) => format!("{stat}.{submetric}"),
-            None => stat.to_owned(),
-        };
-        Ok(Description { summary, unit: properties.unit, bare_meaning })
+        Ok(Description {
+            summary,
+            unit: properties.unit,
+            bare_meaning: event.kind.default_suffix(),
+        })
     }
 
     /// The description as one text, for PAPI.

@@ -10,22 +10,23 @@ use std::ptr;
 
 use crate::error::{Code, Result};
 
-pub type ThreadId = libc::pthread_t;
+pub type ThreadId = libc::c_long;
 
+/// Unlike a `pthread_t`, it does not go straight to the next thread when this one ends.
 pub fn current() -> ThreadId {
     // SAFETY: no preconditions.
-    unsafe { libc::pthread_self() }
+    unsafe { libc::syscall(libc::SYS_gettid) }
 }
 
 /// Dropping it detaches the thread.
-pub struct Thread(ThreadId);
+pub struct Thread(libc::pthread_t);
 
 type Job = Box<dyn FnOnce() + Send>;
 
 extern "C" fn run(job: *mut c_void) -> *mut c_void {
     // SAFETY: `spawn` passes a boxed job and gives up its ownership.
     let job = unsafe {
-        libc::pthread_setname_np(current(), c"cuptie".as_ptr());
+        libc::pthread_setname_np(libc::pthread_self(), c"cuptie".as_ptr());
         Box::from_raw(job.cast::<Job>())
     };
     let _ = catch_unwind(AssertUnwindSafe(job));

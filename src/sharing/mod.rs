@@ -17,6 +17,7 @@ use std::sync::OnceLock;
 pub use window::Window;
 
 use crate::config::Callbacks;
+use crate::cupti::Cupti;
 use crate::error::{Code, Result};
 use crate::inventory::Inventory;
 use crate::os::process;
@@ -52,10 +53,10 @@ pub fn shut_down() {
 
 /// Takes the last counts while CUDA still works, for tools that read from later exit handlers.
 extern "C" fn settle_before_exit() {
-    if process::is_forked_child() {
-        return;
-    }
-    if stations().iter().any(Station::was_used)
+    let has_counted = stations().iter().any(Station::was_used);
+    if has_counted && process::is_forked_child() {
+        Cupti::get().into_iter().for_each(Cupti::disarm_exit_handlers);
+    } else if has_counted
         && let Ok(thread) = Thread::spawn(|| stations().iter().for_each(Station::retire))
     {
         thread.join_within(EXIT_PATIENCE_SECONDS);

@@ -38,13 +38,20 @@ static void use_the_inherited_control(void)
     OK(cuptie_control_stop(control) || cuptie_control_destroy(&control) || cuptie_shutdown());
 }
 
+static void say_goodbye(void)
+{
+    fputs("the program's exit handler ran\n", stderr);
+}
+
 SCENARIO(a_forked_child_survives_and_leaves_the_parents_counts_alone, ANYWHERE)
 {
+    atexit(say_goodbye);
     setenv("CUPTIE_CALLBACKS", "on", 1);
     set_up();
     control = STARTED(WARPS);
     launch_warps(800);
     in_child(use_the_inherited_control);
+    CHECK_EQUAL(stderr_count("exit handler ran"), 1);
     launch_warps(8);
     CHECK_EQUAL(value(control), 808);
 }

@@ -122,49 +122,30 @@ SCENARIO(a_named_chip_lists_and_plans_but_does_not_start, ANYWHERE)
     OK(cuptie_control_destroy(&control));
 }
 
-/* The first listed event is what PAPI's own tests count when they are given none. */
-SCENARIO(the_first_listed_event_counts, ANYWHERE)
-{
-    char name[CUPTIE_TEXT_SIZE];
-    set_up();
-    OK(cuptie_event_name(0, name, sizeof name));
-    cuptie_control_t control = STARTED(name);
-    launch_warps(800);
-    CHECK(value(control) >= 0);
-}
-
-/* Fills sets with neighbouring events, and counts each set once. */
-SCENARIO(survey_every_listed_event_counts_or_says_why_not, REAL_GPU | ON_REQUEST)
+/* What a board lacks, it lacks for a whole hardware unit, so each unit's first event stands for it. */
+SCENARIO(a_listed_event_of_each_unit_counts_or_says_why_not, REAL_GPU)
 {
     cuptiu_event_table_t table = {0};
-    const char *names[CUPTIE_MAX_EVENTS];
-    unsigned count = 0, counted = 0, sets = 0, failures = 0;
+    int failures = 0;
     set_up();
     OK(cuptie_event_enum(&table));
-    for (unsigned next = 0; next < table.count || count > 0;) {
+    for (unsigned index = 0; index < table.count; index++) {
+        const char *name = table.evts[index].name;
+        if (index > 0 && strncmp(name, table.evts[index - 1].name, strstr(name, "__") - name + 2) == 0)
+            continue;
         cuptie_control_t control;
         char description[CUPTIE_TEXT_SIZE];
-        int code = CUPTIE_EMULPASS;
-        if (next < table.count && count < CUPTIE_MAX_EVENTS / 4) {
-            names[count] = table.evts[next].name;
-            code = cuptie_control_create_from_names(names, count + 1, NULL, &control);
-            OK(cuptie_control_destroy(&control));
+        OK(cuptie_event_name_to_descr(name, description));
+        int code = TRY_CREATE(&control, name);
+        CHECK_EQUAL(code, strstr(description, "Cannot be added") ? CUPTIE_EMULPASS : CUPTIE_OK);
+        /* The first is what PAPI's own tests count when they are given none. */
+        CHECK(control || index > 0);
+        if (control && (cuptie_control_start(control) || (launch_warps(800), try_read(control)))) {
+            fprintf(stderr, "%s: %s\n", name, cuptie_last_error());
+            failures++;
         }
-        if (code == CUPTIE_OK) {
-            count++, next++;
-        } else if (count == 0) {
-            OK(cuptie_event_name_to_descr(table.evts[next++].name, description));
-            CHECK(code == CUPTIE_EMULPASS && strstr(description, "Cannot be added"));
-        } else {
-            control = created(names, count);
-            code = cuptie_control_start(control);
-            launch_warps(800);
-            failures += code != CUPTIE_OK || try_read(control) != CUPTIE_OK;
-            OK(cuptie_control_destroy(&control));
-            counted += count, sets++, count = 0;
-        }
+        OK(cuptie_control_destroy(&control));
     }
-    printf("%u of %u listed events were tried, in %u sets\n", counted, table.count, sets);
-    fflush(stdout);
+    free(table.evts);
     CHECK_EQUAL(failures, 0);
 }

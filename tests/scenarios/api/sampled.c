@@ -216,8 +216,14 @@ static cuptie_control_t running_at_exit;
 
 static void read_at_exit(void)
 {
-    CHECK_EQUAL(value(running_at_exit), 800);
+    if (running_at_exit)
+        CHECK_EQUAL(value(running_at_exit), 800);
     OK(cuptie_shutdown());
+}
+
+static void forget_the_control(void)
+{
+    OK(cuptie_control_destroy(&running_at_exit));
 }
 
 static void exit_while_sampling(void)
@@ -225,10 +231,13 @@ static void exit_while_sampling(void)
     atexit(read_at_exit);
     set_up_sampled();
     running_at_exit = STARTED(WARPS);
-    finish_warps(800);
+    finish_warps(400);
+    in_child(forget_the_control);
+    finish_warps(400);
 }
 
-SCENARIO(sampled_totals_reach_an_exit_handler, ANYWHERE)
+/* Valgrind calls the memory of the thread that a child does not inherit a leak. */
+SCENARIO(sampled_totals_outlast_a_fork_and_reach_an_exit_handler, FULL_SPEED)
 {
     in_child(exit_while_sampling);
 }

@@ -32,7 +32,7 @@ SCENARIO(sampled_counts_come_through_papi, ANYWHERE)
     setenv("PAPI_VERBOSE", "1", 1);
     set_up();
     int set = SET_OF(CUDA WARPS, CUDA "dram__bytes_read.sum");
-    CHECK_EQUAL(stderr_count("derived event"), 0);
+    CHECK_EQUAL(stderr_count("PAPI_CUDA_"), 0);
     OK(PAPI_start(set));
     launch_warps(800);
     gpu_synchronize();

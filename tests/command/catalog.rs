@@ -1,0 +1,158 @@
+//! `list`, `describe` and `plan`, with the real catalog and no GPU.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::{assert_has, cuptie, real_cupti, text};
+
+const FIVE_METRICS: &str = "sm__warps_launched.sum,smsp__inst_executed.sum,dram__bytes_read.sum,\
+    sm__cycles_active.avg,sm__warps_active.avg.pct_of_peak_sustained_active";
+const FMAS: &str = "smsp__sass_thread_inst_executed_op_ffma_pred_on.sum";
+
+fn on_h100(arguments: &[&str]) -> Command {
+    let mut command = cuptie(arguments);
+    command.args(["--chip", "gH100"]).env("PAPI_CUDA_CUPTI", real_cupti("toolkit"));
+    command
+}
+
+fn rows(command: &mut Command) -> Vec<Value> {
+    serde_json::from_str(&text(command.args(["--format", "json"]), 0)).unwrap()
+}
+
+fn sets(command: &mut Command) -> Vec<Value> {
+    rows(command).iter().map(|row| row["set"].clone()).collect()
+}
+
+#[test]
+fn list_has_each_base_metric_once_and_described() {
+    let listed = rows(&mut on_h100(&["list"]));
+    let names: BTreeSet<_> = listed.iter().map(|row| row["name"].as_str().unwrap()).collect();
+    assert_eq!((listed.len(), names.len()), (3650, 3650));
+    let count = |kind| listed.iter().filter(|row| row["kind"] == kind).count();
+    assert_eq!([count("counter"), count("ratio"), count("throughput")], [3389, 205, 56]);
+    assert!(listed.iter().all(|row| row["description"] != ""));
+}
+
+#[test]
+fn list_filters_by_part_or_by_wildcards_in_any_case() {
+    let names = |pattern| {
+        let listed = rows(&mut on_h100(&["list", pattern]));
+        listed.iter().map(|row| row["name"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(names("cuda:::DRAM__bytes_*"), ["dram__bytes_read", "dram__bytes_write"]);
+    let by_part = names("__warps_launched");
+    assert!(by_part.len() > 2 && by_part.iter().all(|name| name.contains("__warps_launched")));
+    assert_has(&text(&mut on_h100(&["list", "nothing["]), 1), &["no metric matches"]);
+}
+
+#[test]
+fn csv_and_table_hold_what_json_holds() {
+    let listed = rows(&mut on_h100(&["list", "ctc__"]));
+    let csv = text(&mut on_h100(&["list", "ctc__", "--format", "csv"]), 0);
+    let records: Vec<_> =
+        csv::Reader::from_reader(csv.as_bytes()).into_records().flatten().collect();
+    let table = text(&mut on_h100(&["list", "ctc__"]), 0);
+    assert_eq!(records.len(), listed.len());
+    for (record, row) in records.iter().zip(&listed) {
+        assert_eq!((&row["name"], &row["description"]), (&json!(record[0]), &json!(record[3])));
+        assert_has(&table, &[&record[0], &record[3]]);
+    }
+}
+
+#[test]
+fn describe_resolves_every_spelling() {
+    for (name, metric, passes) in [
+        ("dram__bytes_read", "dram__bytes_read.avg", 1),
+        ("cuda:::dram__bytes_read:device=3:stat=sum", "dram__bytes_read.sum", 1),
+        ("dram__bytes_read.per_second:stat=sum", "dram__bytes_read.sum.per_second", 1),
+        ("lts__t_sector_hit_rate", "lts__t_sector_hit_rate.pct", 2),
+        ("sm__throughput", "sm__throughput.avg.pct_of_peak_sustained_elapsed", 8),
+        ("sm__throughput.max", "sm__throughput.max.pct_of_peak_sustained_elapsed", 8),
+        ("CTC.TriageCompute.ctc__rx_bytes.sum", "CTC.TriageCompute.ctc__rx_bytes.sum", 1),
+    ] {
+        let described = &rows(&mut on_h100(&["describe", name]))[0];
+        assert_eq!((&described["metric"], &described["passes"]), (&json!(metric), &json!(passes)));
+    }
+    let table = text(&mut on_h100(&["describe", "dram__bytes_read.sum.per_second"]), 0);
+    assert_has(
+        &table,
+        &["byte/second", "bare name means avg", ":stat=sum", "[avg, max, min, sum]"],
+    );
+    let typo = text(&mut on_h100(&["describe", "dram_bytes_raed.sum"]), 1);
+    assert_has(&typo, &["did you mean dram__bytes_read"]);
+}
+
+#[test]
+fn plan_splits_into_sets_that_each_need_no_splitting() {
+    let events = format!("{FMAS},{FIVE_METRICS},sm__throughput,{FMAS}:device=1");
+    let plan = text(&mut on_h100(&["plan", "-e", &events]), 0);
+    assert_has(
+        &plan,
+        &[
+            "# Left out: cuda:::sm__throughput.avg.pct_of_peak_sustained_elapsed needs 8 passes",
+            "PAPI_accum",
+            "#   cuda:::sm__warps_active.avg.pct_of_peak_sustained_active",
+        ],
+    );
+    let lists: Vec<_> = plan.lines().filter_map(|line| line.strip_prefix("PAPI_EVENTS=")).collect();
+    assert_eq!(lists[0], format!("\"cuda:::{FMAS},cuda:::{FMAS}:device=1\""));
+    assert_eq!(lists.len(), 2);
+    assert_eq!(sets(&mut on_h100(&["plan", "-e", lists[1].trim_matches('"')])), vec![json!(1); 5]);
+}
+
+#[test]
+fn plan_takes_lists_as_people_type_them() {
+    let clean = text(&mut on_h100(&["plan", "-e", "dram__bytes_read.sum,sm__cycles_active"]), 0);
+    let messy = " cuda:::dram__bytes_read:stat=sum ,,\r\ndram__bytes_read.sum,";
+    assert_eq!(text(&mut on_h100(&["plan", "-e", messy, "-e", "sm__cycles_active.avg"]), 0), clean);
+    assert_has(&text(&mut on_h100(&["plan", "-e", " , "]), 1), &["names no event"]);
+    assert_has(&text(&mut on_h100(&["plan", "-e", "$(reboot)"]), 1), &["malformed"]);
+    assert_has(&text(&mut on_h100(&["plan", "-e", &"x,".repeat(1025)]), 1), &["limit of 1024"]);
+}
+
+#[test]
+fn a_metric_that_cupti_cannot_schedule_is_left_out() {
+    let plan = text(&mut on_h100(&["plan", "-e", "CTC.TriageCompute.ctc__throughput"]), 0);
+    assert_has(&plan, &["Left out", "in any number of passes"]);
+}
+
+#[test]
+fn listing_and_planning_follow_the_backend() {
+    assert_eq!(rows(on_h100(&["list"]).env("CUPTIE_BACKEND", "sampled")).len(), 1279);
+    let planned = sets(on_h100(&["plan", "-e", FIVE_METRICS]).env("CUPTIE_BACKEND", "Sampled"));
+    assert_eq!(planned.iter().filter_map(Value::as_u64).max(), Some(2));
+}
+
+#[test]
+fn every_chip_that_cupti_knows_can_be_listed() {
+    let on_chip = |chip| {
+        let mut command = cuptie(&["list", "sm__cycles_elapsed"]);
+        command.env("CUPTIE_CHIP", chip).env("PAPI_CUDA_CUPTI", real_cupti("toolkit"));
+        command
+    };
+    let refusal = text(&mut on_chip("h100"), 1);
+    let chips: Vec<_> = refusal.split_once("it knows").unwrap().1.split_whitespace().collect();
+    assert_eq!(chips.len(), 30);
+    for chip in chips.into_iter().filter(|&chip| chip != "GV11B") {
+        assert_has(&text(&mut on_chip(chip), 0), &["sm__cycles_elapsed"]);
+    }
+    // CUPTI names this one, but refuses it.
+    assert_has(&text(&mut on_chip("GV11B"), 1), &["no metrics for GV11B"]);
+}
+
+#[test]
+fn each_release_of_cupti_gives_a_result_or_a_reason() {
+    for (release, status, expected) in [
+        ("11.8.87", 1, "is too old"),
+        ("12.6.37", 1, "is too old"),
+        ("12.6.80", 0, "PAPI_EVENTS="),
+        ("13.2.86", 1, "works only with a driver"),
+        ("13.5.76", 1, "works only with a driver"),
+    ] {
+        let mut command = on_h100(&["plan", "-e", FIVE_METRICS]);
+        assert_has(&text(command.env("PAPI_CUDA_CUPTI", real_cupti(release)), status), &[expected]);
+    }
+    assert!(rows(on_h100(&["list"]).env("PAPI_CUDA_CUPTI", real_cupti("12.6.80"))).len() > 3000);
+}

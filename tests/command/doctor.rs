@@ -1,0 +1,122 @@
+//! `doctor`, and through it the search for CUPTI and the reasons for being disabled.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::{assert_has, cuptie, real_cupti, text};
+
+static SIMULATOR: LazyLock<PathBuf> = LazyLock::new(|| {
+    text(Command::new("make").arg("simulator"), 0);
+    std::path::absolute("build/sim").unwrap()
+});
+
+/// With the simulated driver, but no CUPTI.
+fn with_driver() -> Command {
+    let mut command = cuptie(&["doctor"]);
+    command.env_remove("CUDA_VISIBLE_DEVICES").env("LD_LIBRARY_PATH", SIMULATOR.join("driver"));
+    command
+}
+
+fn simulated() -> Command {
+    let mut command = with_driver();
+    command.env("PAPI_CUDA_CUPTI", SIMULATOR.join("cupti"));
+    command
+}
+
+/// Copies the simulated CUPTI, under its versioned name alone.
+fn install_cupti(folder: &Path) -> PathBuf {
+    std::fs::create_dir_all(folder).unwrap();
+    for file in ["libcupti.so.13", "libnvperf_host.so"] {
+        std::fs::copy(SIMULATOR.join("cupti").join(file), folder.join(file)).unwrap();
+    }
+    folder.join("libcupti.so.13")
+}
+
+/// Such a machine hides the failures that two of these tests are about.
+fn has_its_own(library: &str) -> bool {
+    let is_installed = text(Command::new("/sbin/ldconfig").arg("-p"), 0).contains(library)
+        || Path::new("/usr/local/cuda").exists();
+    if is_installed {
+        // The test harness would swallow `eprintln!`.
+        let notice = format!("skipped: this machine has a {library}\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    is_installed
+}
+
+#[test]
+fn a_working_gpu_counts_beside_one_that_is_too_old() {
+    let report = text(simulated().env("SIM_GPUS", "GV100,GH100"), 0);
+    assert_has(
+        &report,
+        &["compute capability 7.0", "Simulated GH100, chip GH100", "can count here"],
+    );
+}
+
+#[test]
+fn each_obstacle_has_a_cause_and_a_remedy() {
+    for (variable, value, expected) in [
+        ("SIM_GPUS", "none", ["sees no GPU", "CUDA_VISIBLE_DEVICES"]),
+        ("SIM_GPUS", "GV100", ["is too old", "Turing or later"]),
+        ("SIM_DRIVER", "12040", ["newer than the driver", "Update the driver"]),
+        ("CUPTIE_CALLBACKS", "yes", ["CUPTIE_CALLBACKS is \"yes\"", "auto, on, off"]),
+        ("CUPTIE_BACKEND", "fast", ["CUPTIE_BACKEND is \"fast\"", "sampled"]),
+        ("CUPTIE_CHIP", "GH100", ["only lists and plans", "needs a GPU"]),
+    ] {
+        let report = text(simulated().env(variable, value), 1);
+        assert_has(&report, &expected);
+        assert_has(&report, &["cannot count here"]);
+    }
+}
+
+#[test]
+fn a_cupti_that_would_crash_under_an_old_driver_is_not_called() {
+    let mut command = with_driver();
+    command.env("SIM_DRIVER", "12080").env("PAPI_CUDA_CUPTI", real_cupti("13.2.86"));
+    assert_has(&text(&mut command, 1), &["newer than the driver"]);
+}
+
+#[test]
+fn no_driver_is_explained() {
+    if !has_its_own("libcuda.so") {
+        assert_has(&text(&mut cuptie(&["doctor"]), 1), &["no NVIDIA driver", "CUPTIE_CHIP"]);
+    }
+}
+
+#[test]
+fn no_cupti_is_explained_with_the_places_tried() {
+    if !has_its_own("libcupti.so") {
+        let mut command = with_driver();
+        command.env("PAPI_CUDA_CUPTI", "README.md").env("CUDA_HOME", "/nowhere");
+        let places = ["README.md (", "CUDA_HOME=/nowhere", "the linker's path", "/usr/local/cuda"];
+        let report = text(&mut command, 1);
+        assert_has(&report, &places);
+        assert_has(&report, &["no CUPTI library", "set PAPI_CUDA_ROOT"]);
+    }
+}
+
+#[test]
+fn cupti_is_taken_from_the_first_place_that_has_it() {
+    let scratch = tempfile::tempdir().unwrap();
+    let at = |path| scratch.path().join(path);
+    let preloaded = install_cupti(&at("loaded"));
+    let places = [
+        ("LD_PRELOAD", preloaded.clone(), preloaded),
+        ("PAPI_CUDA_CUPTI", at("file/libcupti.so.13"), install_cupti(&at("file"))),
+        ("PAPI_CUDA_ROOT", at("root"), install_cupti(&at("root/extras/CUPTI/lib64"))),
+        ("CUDA_HOME", at("home"), install_cupti(&at("home/targets/x86_64-linux/lib"))),
+    ];
+    let on_linker_path = install_cupti(&at("linker"));
+    let linker_path = std::env::join_paths([SIMULATOR.join("driver"), at("linker")]).unwrap();
+    for first in 0..=places.len() {
+        let mut command = with_driver();
+        command.env("LD_LIBRARY_PATH", &linker_path).env("CUPTIE_LOG", "debug");
+        command.envs(places[first..].iter().map(|(variable, value, _)| (variable, value)));
+        let expected = places.get(first).map_or(&on_linker_path, |place| &place.2);
+        let host = expected.with_file_name("libnvperf_host.so");
+        let choices = [expected, &host].map(|file| format!("CUPTI: using {}", file.display()));
+        assert_has(&text(&mut command, 0), &[&choices[0], &choices[1]]);
+    }
+}
