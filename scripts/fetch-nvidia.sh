@@ -1,13 +1,16 @@
 #!/usr/bin/env bash
 # Unpacks NVIDIA's packages from PyPI under build/, once, and prints the folder with lib and include.
 #
-#   fetch-nvidia.sh toolkit    CUPTI 13.0 and the headers that it needs
-#   fetch-nvidia.sh VERSION    one release of CUPTI, such as 12.6.80
+#   fetch-nvidia.sh toolkit         CUPTI 13.0 and the headers that it needs
+#   fetch-nvidia.sh headers-11.8    the headers alone of CUPTI 11.8 and its CUDA; also headers-12.6
+#   fetch-nvidia.sh VERSION         one release of CUPTI, such as 12.6.80
 set -euo pipefail
 
-what=${1:?say "toolkit" or a CUPTI version}
+what=${1:?say what to fetch}
 case $what in
 toolkit) packages=(nvidia-cuda-cupti==13.0.85 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88) ;;
+headers-11.8) packages=(nvidia-cuda-{cupti-cu11==11.8.87,runtime-cu11==11.8.89,nvcc-cu11==11.8.89}) ;;
+headers-12.6) packages=(nvidia-cuda-{cupti-cu12==12.6.80,runtime-cu12==12.6.77,nvcc-cu12==12.6.85}) ;;
 11.* | 12.*) packages=("nvidia-cuda-cupti-cu${what%%.*}==$what") ;;
 *) packages=("nvidia-cuda-cupti==$what") ;;
 esac
@@ -26,7 +29,10 @@ if [[ ! -d $store/$what ]]; then
     for wheel in "$scratch"/*.whl; do
         python3 -m zipfile --extract "$wheel" "$scratch"
     done
-    libraries=("$scratch"/nvidia/*/lib)
-    mv "$(dirname "${libraries[0]}")" "$store/$what"
+    # Before CUDA 13, each package has a folder of its own.
+    mkdir "$scratch/merged"
+    cp -R "$scratch"/nvidia/*/include "$scratch/merged"
+    [[ $what == headers-* ]] || cp -R "$scratch"/nvidia/*/lib "$scratch/merged"
+    mv "$scratch/merged" "$store/$what"
 fi
 echo "$store/$what"

@@ -14,6 +14,6 @@ cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings
 cargo clippy --locked --no-default-features -- -D warnings
 shellcheck .ci/run scripts/*.sh tests/*.sh tests/gpu/*
-$python/bin/ruff check benches
-$python/bin/ruff format --check benches
-$python/bin/mypy --strict benches
+$python/bin/ruff check benches scripts
+$python/bin/ruff format --check benches scripts
+$python/bin/mypy --strict benches scripts

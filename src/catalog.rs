@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
+use crate::constants::CUptiResult;
 use crate::cupti::host::{Chip, Host, Method, Properties};
 use crate::error::{Code, Error, Result};
 use crate::event::{Event, Kind};
 use crate::name::EventName;
-use crate::sys::profiler::CUPTI_ERROR_NOT_SUPPORTED;
 
 /// Tools build the same few sets on every thread, and each answer costs CUPTI 2 ms.
 const REMEMBERED_PASS_COUNTS: usize = 512;
@@ -25,14 +25,14 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn load(chip: Chip) -> Result<Self> {
-        let host = Host::new(&chip).map_err(|error| match error.status {
-            Some(CUPTI_ERROR_NOT_SUPPORTED) => Code::Unsupported.because(format!(
-                "CUPTI has no metrics for {}{} ({error})",
-                chip.name,
-                manner(&chip)
-            )),
-            _ => error,
-        })?;
+        let host = match Host::new(&chip) {
+            Err(error) if error.is(CUptiResult::CUPTI_ERROR_NOT_SUPPORTED) => {
+                let (name, manner) = (&chip.name, manner(&chip));
+                return Err(Code::Unsupported
+                    .because(format!("CUPTI has no metrics for {name}{manner} ({error})")));
+            }
+            host => host?,
+        };
         let mut bases = BTreeMap::new();
         for kind in [Kind::Counter, Kind::Ratio, Kind::Throughput] {
             bases.extend(host.base_metrics(kind)?.into_iter().map(|name| (name, kind)));

@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 
+use crate::constants::{CUptiResult, CUresult};
+
 /// Success. Every return code has the value of the `PAPI_` code of the same name.
 pub const CUPTIE_OK: c_int = 0;
 /// An argument, a handle or an environment variable is invalid.
@@ -64,7 +66,69 @@ pub struct Error {
     pub code: Code,
     pub message: String,
     /// What NVIDIA's function returned, when one failed.
-    pub status: Option<c_int>,
+    status: Option<Status>,
+}
+
+/// What one of NVIDIA's functions returned.
+#[derive(Clone, Copy, Debug)]
+pub enum Status {
+    Cuda(CUresult),
+    Cupti(CUptiResult),
+    Nvperf(u32),
+}
+
+impl From<CUresult> for Status {
+    fn from(result: CUresult) -> Self {
+        Self::Cuda(result)
+    }
+}
+
+impl From<CUptiResult> for Status {
+    fn from(result: CUptiResult) -> Self {
+        Self::Cupti(result)
+    }
+}
+
+impl From<u32> for Status {
+    fn from(status: u32) -> Self {
+        Self::Nvperf(status)
+    }
+}
+
+impl Error {
+    /// Leads with the advice for that status, if there is any.
+    pub fn of_call(function: &str, status: Status) -> Self {
+        let (name, number, advice) = match status {
+            Status::Cuda(result) => (result.name(), result.0, result.advice()),
+            Status::Cupti(result) => (result.name(), result.0, result.advice()),
+            Status::Nvperf(number) => (None, number, None),
+        };
+        let failure = format!(
+            "{function} failed with {} {number}",
+            name.map_or("status".into(), |name| format!("{name} ="))
+        );
+        let code = match status {
+            Status::Cupti(CUptiResult::CUPTI_ERROR_HARDWARE_BUSY) => Code::Conflict,
+            Status::Cupti(
+                CUptiResult::CUPTI_ERROR_INSUFFICIENT_PRIVILEGES
+                | CUptiResult::CUPTI_ERROR_VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES,
+            ) => Code::Permission,
+            _ => Code::CallFailed,
+        };
+        let message = advice.map_or(failure.clone(), |advice| format!("{advice} ({failure})"));
+        Self { code, message, status: Some(status) }
+    }
+
+    pub fn cuda_result(&self) -> Option<CUresult> {
+        match self.status {
+            Some(Status::Cuda(result)) => Some(result),
+            _ => None,
+        }
+    }
+
+    pub fn is(&self, result: CUptiResult) -> bool {
+        matches!(self.status, Some(Status::Cupti(own)) if own == result)
+    }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

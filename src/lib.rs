@@ -17,11 +17,13 @@
 //! cuptie_shutdown();
 //! ```
 //!
+//! To Rust programs it offers NVIDIA's enumerations as types, in [`constants`].
 //! `docs/architecture.md` describes the modules.
 
 mod backend;
 mod catalog;
 mod config;
+pub mod constants;
 mod control;
 #[allow(unsafe_code)]
 mod cuda;

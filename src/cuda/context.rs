@@ -5,9 +5,10 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use super::Driver;
+use crate::constants::CUresult;
 use crate::error::{Code, Error, Result};
 use crate::sys::cuda::{self as sys, CUcontext};
-use crate::sys::release;
+use crate::sys::{call, release};
 
 /// One life of a context. A reset keeps the address but changes the id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +28,7 @@ impl Context {
         let driver = Driver::get()?;
         let mut device = 0;
         // SAFETY: the pointer is to a live integer.
-        unsafe { call!(driver, cuCtxGetDevice(&mut device)) }?;
+        unsafe { call!(driver.api, cuCtxGetDevice(&mut device)) }?;
         Ok(Some(Self { address, id, device: device as usize }))
     }
 
@@ -53,7 +54,7 @@ fn current_address() -> Result<usize> {
     let driver = Driver::get()?;
     let mut context = ptr::null_mut();
     // SAFETY: the pointer is to a live handle.
-    unsafe { call!(driver, cuCtxGetCurrent(&mut context)) }?;
+    unsafe { call!(driver.api, cuCtxGetCurrent(&mut context)) }?;
     Ok(context as usize)
 }
 
@@ -64,13 +65,13 @@ fn id_at(address: usize) -> Result<Option<u64>> {
     let driver = Driver::get()?;
     let mut id = 0;
     // SAFETY: the driver checks the handle, and accepts that of a destroyed context.
-    match unsafe { call!(driver, cuCtxGetId(address as CUcontext, &mut id)) } {
+    match unsafe { call!(driver.api, cuCtxGetId(address as CUcontext, &mut id)) } {
         Ok(()) => Ok(Some(id)),
-        Err(error) => match error.status {
+        Err(error) => match error.cuda_result() {
             Some(
-                sys::CUDA_ERROR_CONTEXT_IS_DESTROYED
-                | sys::CUDA_ERROR_INVALID_CONTEXT
-                | sys::CUDA_ERROR_DEINITIALIZED,
+                CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED
+                | CUresult::CUDA_ERROR_INVALID_CONTEXT
+                | CUresult::CUDA_ERROR_DEINITIALIZED,
             ) => Ok(None),
             _ => Err(error),
         },
@@ -90,7 +91,7 @@ impl Current {
         let was_pushed = current_address()? != address;
         if was_pushed {
             // SAFETY: the driver checks the handle.
-            unsafe { call!(driver, cuCtxPushCurrent_v2(address as CUcontext)) }?;
+            unsafe { call!(driver.api, cuCtxPushCurrent_v2(address as CUcontext)) }?;
         }
         Ok(Self { driver, was_pushed, _this_thread_only: PhantomData })
     }
@@ -101,16 +102,16 @@ impl Current {
             return Err(capture_in_progress());
         }
         // SAFETY: no arguments.
-        let drained = unsafe { call!(self.driver, cuCtxSynchronize()) };
-        drained.map_err(|error| match error.status {
+        let drained = unsafe { call!(self.driver.api, cuCtxSynchronize()) };
+        drained.map_err(|error| match error.cuda_result() {
             Some(
-                sys::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
-                | sys::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+                CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+                | CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
             ) => Code::Conflict.because(format!(
                 "a non-blocking stream was being captured, and CUDA has invalidated that capture \
                  ({error}). Read outside captures, or set CUPTIE_CALLBACKS=on, which detects them"
             )),
-            Some(sys::CUDA_ERROR_NOT_PERMITTED) => Code::Conflict
+            Some(CUresult::CUDA_ERROR_NOT_PERMITTED) => Code::Conflict
                 .because(format!("counters cannot be used from a CUDA host function ({error})")),
             _ => error,
         })
@@ -121,9 +122,12 @@ impl Current {
         for stream in [sys::CU_STREAM_LEGACY, sys::CU_STREAM_PER_THREAD] {
             let mut state = sys::CU_STREAM_CAPTURE_STATUS_NONE;
             // SAFETY: these streams always exist, and the pointer is to a live integer.
-            match unsafe { call!(self.driver, cuStreamIsCapturing(stream, &mut state)) } {
+            match unsafe { call!(self.driver.api, cuStreamIsCapturing(stream, &mut state)) } {
                 Ok(()) if state == sys::CU_STREAM_CAPTURE_STATUS_NONE => {}
-                Err(error) if error.status != Some(sys::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) => {
+                Err(error)
+                    if error.cuda_result()
+                        != Some(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) =>
+                {
                     return Err(error);
                 }
                 _ => return Ok(true),
@@ -138,7 +142,7 @@ impl Drop for Current {
         if self.was_pushed {
             let mut popped = ptr::null_mut();
             // SAFETY: the pointer is to a live handle.
-            release(|| unsafe { call!(self.driver, cuCtxPopCurrent_v2(&mut popped)) });
+            release(|| unsafe { call!(self.driver.api, cuCtxPopCurrent_v2(&mut popped)) });
         }
     }
 }
@@ -163,7 +167,7 @@ impl PrimaryHold {
         let driver = Driver::get()?;
         let mut handle = ptr::null_mut();
         // SAFETY: the pointer is to a live handle.
-        unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut handle, device as c_int)) }?;
+        unsafe { call!(driver.api, cuDevicePrimaryCtxRetain(&mut handle, device as c_int)) }?;
         let hold = Self { driver, device: device as c_int };
         let address = handle as usize;
         let id = id_at(address)?.ok_or_else(|| {
@@ -185,7 +189,7 @@ impl PrimaryHold {
         let driver = Driver::get()?;
         let (device, mut flags, mut active) = (device as c_int, 0, 0);
         // SAFETY: the pointers are to live integers.
-        unsafe { call!(driver, cuDevicePrimaryCtxGetState(device, &mut flags, &mut active)) }?;
+        unsafe { call!(driver.api, cuDevicePrimaryCtxGetState(device, &mut flags, &mut active)) }?;
         Ok(active != 0)
     }
 }
@@ -193,6 +197,6 @@ impl PrimaryHold {
 impl Drop for PrimaryHold {
     fn drop(&mut self) {
         // SAFETY: this matches our retain, which a reset leaves in place.
-        release(|| unsafe { call!(self.driver, cuDevicePrimaryCtxRelease_v2(self.device)) });
+        release(|| unsafe { call!(self.driver.api, cuDevicePrimaryCtxRelease_v2(self.device)) });
     }
 }

@@ -8,12 +8,14 @@ use std::sync::OnceLock;
 use parking_lot::Mutex;
 
 use super::Cupti;
+use crate::constants::{
+    CUpti_ApiCallbackSite as Site, CUpti_CallbackDomain as Domain,
+    CUpti_CallbackIdResource as Resource, CUptiResult, CUresult,
+};
 use crate::error::Result;
 use crate::os::process;
 use crate::sys::callbacks::*;
-use crate::sys::cuda::{CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, CUDA_SUCCESS};
-use crate::sys::profiler::CUPTI_ERROR_INVALID_PARAMETER;
-use crate::sys::{release, text};
+use crate::sys::{call, release, text};
 
 /// CUPTI 13.0 numbers about 800 driver functions. Asking for their names finds later ones too.
 const CALLBACK_IDS: u32 = 2048;
@@ -74,19 +76,15 @@ const WATCHED: [(&str, Call); 10] = [
 /// By callback id.
 static CALLS: OnceLock<Vec<Option<Call>>> = OnceLock::new();
 
-/// Calls a callback function. The enclosing `unsafe` block says why its arguments are valid.
-macro_rules! call {
-    ($cupti:expr, $function:ident($($argument:expr),*)) => {
-        $cupti.callbacks.$function.call(|function| function($($argument),*), |status| $cupti.name_of(status))
-    };
-}
-
 fn classify(cupti: &Cupti, id: u32) -> Result<Option<Call>> {
     let mut name = ptr::null();
     // SAFETY: CUPTI stores a static string, or leaves the pointer null.
     let name = unsafe {
-        match call!(cupti, cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &mut name)) {
-            Err(error) if error.status == Some(CUPTI_ERROR_INVALID_PARAMETER) => return Ok(None),
+        match call!(
+            cupti.callbacks,
+            cuptiGetCallbackName(Domain::CUPTI_CB_DOMAIN_DRIVER_API, id, &mut name)
+        ) {
+            Err(error) if error.is(CUptiResult::CUPTI_ERROR_INVALID_PARAMETER) => return Ok(None),
             named => named?,
         }
         text(name)
@@ -113,14 +111,20 @@ impl Subscription {
         let cupti = Cupti::get()?;
         let mut handle = ptr::null_mut();
         // SAFETY: `dispatch` has the callback's type and ignores the user data.
-        unsafe { call!(cupti, cuptiSubscribe(&mut handle, dispatch::<L>, ptr::null_mut())) }?;
+        unsafe {
+            call!(cupti.callbacks, cuptiSubscribe(&mut handle, dispatch::<L>, ptr::null_mut()))
+        }?;
         let subscription = Self { cupti, handle: handle as usize };
         // SAFETY: the handle is live.
-        let enable =
-            |domain, id| unsafe { call!(cupti, cuptiEnableCallback(1, handle, domain, id)) };
-        enable(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING as u32)?;
+        let enable = |domain, id| unsafe {
+            call!(cupti.callbacks, cuptiEnableCallback(1, handle, domain, id))
+        };
+        enable(
+            Domain::CUPTI_CB_DOMAIN_RESOURCE,
+            Resource::CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING.0,
+        )?;
         for (id, _) in (0..).zip(watched_calls(cupti)?).filter(|(_, call)| call.is_some()) {
-            enable(CUPTI_CB_DOMAIN_DRIVER_API, id)?;
+            enable(Domain::CUPTI_CB_DOMAIN_DRIVER_API, id)?;
         }
         log::debug!("took CUPTI's subscriber slot");
         Ok(subscription)
@@ -130,7 +134,9 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         // SAFETY: the handle is live until this succeeds.
-        release(|| unsafe { call!(self.cupti, cuptiUnsubscribe(self.handle as *mut c_void)) });
+        release(|| unsafe {
+            call!(self.cupti.callbacks, cuptiUnsubscribe(self.handle as *mut c_void))
+        });
         log::debug!("gave CUPTI's subscriber slot back");
     }
 }
@@ -169,7 +175,7 @@ impl Drop for Lease {
 
 unsafe extern "C" fn dispatch<L: Listener>(
     _: *mut c_void,
-    domain: c_int,
+    domain: Domain,
     id: u32,
     data: *const c_void,
 ) {
@@ -178,7 +184,7 @@ unsafe extern "C" fn dispatch<L: Listener>(
     }
     // SAFETY: each domain passes its own data type, and we enable one resource callback.
     let _ = catch_unwind(|| unsafe {
-        if domain == CUPTI_CB_DOMAIN_RESOURCE {
+        if domain == Domain::CUPTI_CB_DOMAIN_RESOURCE {
             L::context_dying((*data.cast::<CUpti_ResourceData>()).context as usize);
         } else if let Some(&Some(call)) = CALLS.get().and_then(|calls| calls.get(id as usize)) {
             dispatch_call::<L>(call, &*data.cast());
@@ -193,7 +199,7 @@ unsafe fn dispatch_call<L: Listener>(call: Call, data: &CUpti_CallbackData) {
     let handle = || unsafe { *data.functionParams.cast::<usize>() };
     // SAFETY: as above.
     let ordinal = || unsafe { *data.functionParams.cast::<c_int>() } as usize;
-    if data.callbackSite == CUPTI_API_ENTER {
+    if data.callbackSite == Site::CUPTI_API_ENTER {
         return L::call_begins(match call {
             Call::DestroyContext => Intent::DestroyContext { context: handle() },
             Call::DestroyPrimaryContext => Intent::DestroyPrimaryContext { device: ordinal() },
@@ -201,11 +207,13 @@ unsafe fn dispatch_call<L: Listener>(call: Call, data: &CUpti_CallbackData) {
         });
     }
     // SAFETY: on exit, this points to the function's `CUresult`.
-    let status = unsafe { *data.functionReturnValue };
+    let status = unsafe { *data.functionReturnValue.cast::<CUresult>() };
     L::call_ends(match call {
-        Call::BeginCapture if status == CUDA_SUCCESS => Some(Capture::Began { stream: handle() }),
+        Call::BeginCapture if status == CUresult::CUDA_SUCCESS => {
+            Some(Capture::Began { stream: handle() })
+        }
         // A capture also ends when it fails, unless the wrong thread tried to end it.
-        Call::EndCapture if status != CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD => {
+        Call::EndCapture if status != CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD => {
             Some(Capture::Ended { stream: handle() })
         }
         _ => None,

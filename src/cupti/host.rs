@@ -3,10 +3,10 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use super::{Cupti, Image, Names, c_string};
+use crate::constants::CUptiResult;
 use crate::error::Result;
 use crate::event::Kind;
 use crate::sys::host::*;
-use crate::sys::profiler::CUPTI_ERROR_NOT_SUPPORTED;
 use crate::sys::{release, text};
 
 /// A way of counting. Each has its own metrics and passes.
@@ -32,7 +32,7 @@ pub fn known_chips() -> Result<Vec<String>> {
     let cupti = Cupti::get()?;
     // SAFETY: no pointers go in, and an array of static strings comes out.
     unsafe {
-        let out = cupti.call(&cupti.host.cuptiProfilerHostGetSupportedChips, Default::default())?;
+        let out = cupti.host.cuptiProfilerHostGetSupportedChips.run(Default::default())?;
         Ok(texts(out.ppChipNames, out.numChips))
     }
 }
@@ -70,7 +70,7 @@ impl Host {
             ..Default::default()
         };
         // SAFETY: the name outlives the call. The availability image is optional, and costs 138 ms.
-        let out = unsafe { cupti.call(&cupti.host.cuptiProfilerHostInitialize, params) }?;
+        let out = unsafe { cupti.host.cuptiProfilerHostInitialize.run(params) }?;
         Ok(Self { cupti, object: out.pHostObject })
     }
 
@@ -82,7 +82,7 @@ impl Host {
         };
         // SAFETY: the object is live, and owns the names that come out.
         unsafe {
-            let out = self.cupti.call(&self.cupti.host.cuptiProfilerHostGetBaseMetrics, params)?;
+            let out = self.cupti.host.cuptiProfilerHostGetBaseMetrics.run(params)?;
             Ok(texts(out.ppMetricNames, out.numMetrics))
         }
     }
@@ -99,7 +99,7 @@ impl Host {
         };
         // SAFETY: the object and the name are live, and the object owns what comes out.
         unsafe {
-            let out = self.cupti.call(&self.cupti.host.cuptiProfilerHostGetSubMetrics, params)?;
+            let out = self.cupti.host.cuptiProfilerHostGetSubMetrics.run(params)?;
             Ok(texts(out.ppSubMetrics, out.numOfSubmetrics))
         }
     }
@@ -114,7 +114,7 @@ impl Host {
         let function = &self.cupti.host.cuptiProfilerHostGetMetricProperties;
         // SAFETY: the object and the name are live, and the object owns what comes out.
         unsafe {
-            let out = self.cupti.call(function, params)?;
+            let out = function.run(params)?;
             Ok(Properties { description: text(out.pDescription), unit: text(out.pDimUnit) })
         }
     }
@@ -138,7 +138,7 @@ impl Host {
             ..Default::default()
         };
         // SAFETY: the object, image and names are live, and there is a value for each name.
-        unsafe { self.cupti.call(&self.cupti.host.cuptiProfilerHostEvaluateToGpuValues, params) }?;
+        unsafe { self.cupti.host.cuptiProfilerHostEvaluateToGpuValues.run(params) }?;
         Ok(values)
     }
 }
@@ -151,8 +151,7 @@ impl Drop for Host {
                 ..Default::default()
             };
             // SAFETY: the object is live until this succeeds.
-            unsafe { self.cupti.call(&self.cupti.host.cuptiProfilerHostDeinitialize, params) }
-                .map(drop)
+            unsafe { self.cupti.host.cuptiProfilerHostDeinitialize.run(params) }
         });
     }
 }
@@ -175,8 +174,8 @@ impl Chip {
         };
         // SAFETY: the object and names are live, and the image has the size that CUPTI asks for.
         unsafe {
-            cupti.call(&cupti.host.cuptiProfilerHostConfigAddMetrics, add)?;
-            let measured = cupti.call(&cupti.host.cuptiProfilerHostGetConfigImageSize, measure)?;
+            cupti.host.cuptiProfilerHostConfigAddMetrics.run(add)?;
+            let measured = cupti.host.cuptiProfilerHostGetConfigImageSize.run(measure)?;
             let mut image = Image::zeroed(measured.configImageSize);
             let fill = CUpti_Profiler_Host_GetConfigImage_Params {
                 pHostObject: host.object,
@@ -184,7 +183,7 @@ impl Chip {
                 pConfigImage: image.as_mut_ptr(),
                 ..Default::default()
             };
-            cupti.call(&cupti.host.cuptiProfilerHostGetConfigImage, fill)?;
+            cupti.host.cuptiProfilerHostGetConfigImage.run(fill)?;
             Ok(image)
         }
     }
@@ -192,7 +191,7 @@ impl Chip {
     /// How often the work must run to count these metrics; `None` if CUPTI cannot schedule them.
     pub fn passes(&self, metrics: &[String]) -> Result<Option<usize>> {
         let image = match self.configuration(metrics) {
-            Err(error) if error.status == Some(CUPTI_ERROR_NOT_SUPPORTED) => return Ok(None),
+            Err(error) if error.is(CUptiResult::CUPTI_ERROR_NOT_SUPPORTED) => return Ok(None),
             configuration => configuration?,
         };
         let params = CUpti_Profiler_Host_GetNumOfPasses_Params {
@@ -202,7 +201,7 @@ impl Chip {
         };
         let cupti = Cupti::get()?;
         // SAFETY: the image is live.
-        let out = unsafe { cupti.call(&cupti.host.cuptiProfilerHostGetNumOfPasses, params) }?;
+        let out = unsafe { cupti.host.cuptiProfilerHostGetNumOfPasses.run(params) }?;
         Ok(Some(out.numOfPasses))
     }
 }

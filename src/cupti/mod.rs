@@ -7,7 +7,7 @@ pub mod range;
 pub mod sampling;
 pub mod totals;
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CString, c_char};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -17,11 +17,11 @@ pub use image::Image;
 
 use crate::config::Config;
 use crate::cuda::Driver;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Result};
 use crate::loader::{self, HOW_TO_CHOOSE_CUPTI};
 use crate::os::{images, memory};
 use crate::sys::profiler::*;
-use crate::sys::{self, ParamsFunction};
+use crate::sys::{self, call};
 
 /// First exported by CUPTI 13.2. From that release on, every call fails unless a driver works,
 /// and in 13.2 by overflowing the stack, so it cannot even be asked for its version.
@@ -92,11 +92,8 @@ impl Cupti {
         // SAFETY: this is libnvperf_host, and the loader pins it.
         let nvperf = unsafe { sys::nvperf::Api::resolve(&loader::nvperf(&path)?) };
         let mut api_version = 0;
-        profiler.cuptiGetVersion.call(
-            // SAFETY: the pointer is to a live integer.
-            |function| unsafe { function(&mut api_version) },
-            |status| profiler.cuptiGetResultString.name_of(status),
-        )?;
+        // SAFETY: the pointer is to a live integer.
+        unsafe { call!(profiler, cuptiGetVersion(&mut api_version)) }?;
         // Releases before 13 number their API 1, 2, 3 and so on; later ones write 130000.
         let major = (api_version / 10_000).max(12);
         if let Some(driver) = driver.filter(|driver| driver.0 < major) {
@@ -123,7 +120,7 @@ impl Cupti {
     pub fn initialize_profiler(&self) -> Result<()> {
         if !self.is_profiler_ready.load(Ordering::SeqCst) {
             // SAFETY: the parameters hold no pointers.
-            unsafe { self.call(&self.profiler.cuptiProfilerInitialize, Default::default()) }?;
+            unsafe { self.profiler.cuptiProfilerInitialize.run(Default::default()) }?;
             self.is_profiler_ready.store(true, Ordering::SeqCst);
         }
         Ok(())
@@ -143,44 +140,9 @@ impl Cupti {
         let params = CUpti_Device_GetChipName_Params { deviceIndex: device, ..Default::default() };
         // SAFETY: the parameters hold no pointers, and the name is a static string.
         unsafe {
-            let params = self.call(&self.profiler.cuptiDeviceGetChipName, params)?;
+            let params = self.profiler.cuptiDeviceGetChipName.run(params)?;
             Ok(sys::text(params.pChipName))
         }
-    }
-
-    /// Returns the parameters with their outputs filled in.
-    ///
-    /// # Safety
-    /// Every pointer in `params` is what NVIDIA's header asks for.
-    unsafe fn call<P>(&self, function: &ParamsFunction<P>, mut params: P) -> Result<P> {
-        // SAFETY: as the caller promises.
-        let invoke =
-            |function: unsafe extern "C" fn(*mut P) -> c_int| unsafe { function(&mut params) };
-        function.call(invoke, |status| self.name_of(status)).map_err(add_remedy)?;
-        Ok(params)
-    }
-
-    fn name_of(&self, status: c_int) -> String {
-        self.profiler.cuptiGetResultString.name_of(status)
-    }
-}
-
-fn add_remedy(error: Error) -> Error {
-    match error.status {
-        Some(CUPTI_ERROR_HARDWARE_BUSY) => Code::Conflict.because(format!(
-            "the GPU's counters are in use by another process, such as a profiler, another rank \
-             or DCGM monitoring. End it, or pause DCGM with `dcgmi profile --pause`, and start \
-             again ({error})"
-        )),
-        Some(
-            CUPTI_ERROR_INSUFFICIENT_PRIVILEGES
-            | CUPTI_ERROR_VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES,
-        ) => Code::Permission.because(format!(
-            "the driver lets only administrators use the GPU's counters. Ask for the nvidia \
-             module option NVreg_RestrictProfilingToAdminUsers=0, or run with CAP_SYS_ADMIN \
-             ({error})"
-        )),
-        _ => error,
     }
 }
 

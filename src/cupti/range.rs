@@ -9,19 +9,7 @@ use crate::cuda::Context;
 use crate::error::{Code, Result};
 use crate::sys::cuda::CUcontext;
 use crate::sys::range::*;
-use crate::sys::release;
-
-/// Calls a function of the profiler object, with the other parameters that are named.
-macro_rules! call {
-    ($self:ident, $function:ident, $params:ident { $($field:ident: $value:expr),* $(,)? }) => {{
-        let params = $params {
-            pRangeProfilerObject: $self.object,
-            $($field: $value,)*
-            ..Default::default()
-        };
-        $self.cupti.call(&$self.cupti.range.$function, params)
-    }};
-}
+use crate::sys::{call, release};
 
 /// Owns the GPU's counters from its first start until it is dropped.
 ///
@@ -56,7 +44,7 @@ impl RangeProfiler {
             ..Default::default()
         };
         // SAFETY: the handle is a context's.
-        let enabled = unsafe { cupti.call(&cupti.range.cuptiRangeProfilerEnable, params) }?;
+        let enabled = unsafe { cupti.range.cuptiRangeProfilerEnable.run(params) }?;
         let mut profiler = Self {
             cupti,
             object: enabled.pRangeProfilerObject,
@@ -75,9 +63,10 @@ impl RangeProfiler {
         // and those that it keeps live as long as the object.
         unsafe {
             let measured = call!(
-                self,
+                self.cupti.range,
                 cuptiRangeProfilerGetCounterDataSize,
                 CUpti_RangeProfiler_GetCounterDataSize_Params {
+                    pRangeProfilerObject: self.object,
                     pMetricNames: names.pointers.as_ptr(),
                     numMetrics: metrics.len(),
                     maxNumOfRanges: capacity,
@@ -86,18 +75,20 @@ impl RangeProfiler {
             )?;
             self.data = Image::zeroed(measured.counterDataSize);
             call!(
-                self,
+                self.cupti.range,
                 cuptiRangeProfilerCounterDataImageInitialize,
                 CUpti_RangeProfiler_CounterDataImage_Initialize_Params {
+                    pRangeProfilerObject: self.object,
                     counterDataSize: self.data.size(),
                     pCounterData: self.data.as_mut_ptr(),
                 }
             )?;
             self.blank = self.data.clone();
             call!(
-                self,
+                self.cupti.range,
                 cuptiRangeProfilerSetConfig,
                 CUpti_RangeProfiler_SetConfig_Params {
+                    pRangeProfilerObject: self.object,
                     configSize: self.configuration.size(),
                     pConfig: self.configuration.as_ptr(),
                     counterDataImageSize: self.data.size(),
@@ -119,8 +110,14 @@ impl RangeProfiler {
         self.data.restore(&self.blank);
         self.decoded = 0;
         // SAFETY: the object is live.
-        unsafe { call!(self, cuptiRangeProfilerStart, CUpti_RangeProfiler_Start_Params {}) }
-            .map(drop)
+        unsafe {
+            call!(
+                self.cupti.range,
+                cuptiRangeProfilerStart,
+                CUpti_RangeProfiler_Start_Params { pRangeProfilerObject: self.object }
+            )
+        }
+        .map(drop)
     }
 
     /// Ranges need distinct numbers, or CUPTI merges them.
@@ -129,9 +126,12 @@ impl RangeProfiler {
         // SAFETY: the object and the name are live.
         unsafe {
             call!(
-                self,
+                self.cupti.range,
                 cuptiRangeProfilerPushRange,
-                CUpti_RangeProfiler_PushRange_Params { pRangeName: name.as_ptr() }
+                CUpti_RangeProfiler_PushRange_Params {
+                    pRangeProfilerObject: self.object,
+                    pRangeName: name.as_ptr()
+                }
             )
         }
         .map(drop)
@@ -139,8 +139,14 @@ impl RangeProfiler {
 
     pub fn pop(&mut self) -> Result<()> {
         // SAFETY: the object is live.
-        unsafe { call!(self, cuptiRangeProfilerPopRange, CUpti_RangeProfiler_PopRange_Params {}) }
-            .map(drop)
+        unsafe {
+            call!(
+                self.cupti.range,
+                cuptiRangeProfilerPopRange,
+                CUpti_RangeProfiler_PopRange_Params { pRangeProfilerObject: self.object }
+            )
+        }
+        .map(drop)
     }
 
     /// Stops and decodes the `expected` ranges. CUPTI can drop ranges without saying so.
@@ -152,14 +158,17 @@ impl RangeProfiler {
         };
         // SAFETY: the object and its data image are live.
         let (dropped, decoded) = unsafe {
-            call!(self, cuptiRangeProfilerStop, CUpti_RangeProfiler_Stop_Params {})?;
-            let decode = call!(
-                self,
-                cuptiRangeProfilerDecodeData,
-                CUpti_RangeProfiler_DecodeData_Params {}
+            call!(
+                self.cupti.range,
+                cuptiRangeProfilerStop,
+                CUpti_RangeProfiler_Stop_Params { pRangeProfilerObject: self.object }
             )?;
-            let count =
-                self.cupti.call(&self.cupti.range.cuptiRangeProfilerGetCounterDataInfo, count)?;
+            let decode = call!(
+                self.cupti.range,
+                cuptiRangeProfilerDecodeData,
+                CUpti_RangeProfiler_DecodeData_Params { pRangeProfilerObject: self.object }
+            )?;
+            let count = self.cupti.range.cuptiRangeProfilerGetCounterDataInfo.run(count)?;
             (decode.numOfRangeDropped, count.numTotalRanges)
         };
         if dropped != 0 || decoded != expected {
@@ -185,8 +194,13 @@ impl Drop for RangeProfiler {
     fn drop(&mut self) {
         release(|| {
             // SAFETY: the object is live until this succeeds.
-            unsafe { call!(self, cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable_Params {}) }
-                .map(drop)
+            unsafe {
+                call!(
+                    self.cupti.range,
+                    cuptiRangeProfilerDisable,
+                    CUpti_RangeProfiler_Disable_Params { pRangeProfilerObject: self.object }
+                )
+            }
         });
     }
 }

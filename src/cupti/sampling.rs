@@ -7,22 +7,10 @@ use std::time::Duration;
 use super::host::Chip;
 use super::totals::{Counters, Totals};
 use super::{Cupti, Image, Names};
+use crate::constants::CUptiResult;
 use crate::error::{Code, Error, Result};
-use crate::sys::profiler::CUPTI_ERROR_OUT_OF_MEMORY;
-use crate::sys::release;
 use crate::sys::sampling::*;
-
-/// Calls a function of the sampler object, with the other parameters that are named.
-macro_rules! call {
-    ($self:ident, $function:ident, $params:ident { $($field:ident: $value:expr),* $(,)? }) => {{
-        let params = $params {
-            pPmSamplingObject: $self.object,
-            $($field: $value,)*
-            ..Default::default()
-        };
-        $self.cupti.call(&$self.cupti.sampling.$function, params)
-    }};
-}
+use crate::sys::{call, release};
 
 /// What ends a sample.
 #[derive(Clone, Copy)]
@@ -108,8 +96,7 @@ impl Sampler {
         let configuration = chip.configuration(metrics)?;
         let params = CUpti_PmSampling_Enable_Params { deviceIndex: device, ..Default::default() };
         // SAFETY: no pointers go in.
-        let object =
-            unsafe { cupti.call(&cupti.sampling.cuptiPmSamplingEnable, params) }?.pPmSamplingObject;
+        let object = unsafe { cupti.sampling.cuptiPmSamplingEnable.run(params) }?.pPmSamplingObject;
         let sampler =
             Self { cupti, object, metrics: metrics.to_vec(), configuration, is_started: false };
         let (mode, interval) = match trigger {
@@ -121,9 +108,10 @@ impl Sampler {
         // SAFETY: the configuration lives as long as the object.
         unsafe {
             call!(
-                sampler,
+                sampler.cupti.sampling,
                 cuptiPmSamplingSetConfig,
                 CUpti_PmSampling_SetConfig_Params {
+                    pPmSamplingObject: sampler.object,
                     configSize: sampler.configuration.size(),
                     pConfig: sampler.configuration.as_ptr(),
                     hardwareBufferSize: buffer_bytes,
@@ -138,7 +126,13 @@ impl Sampler {
     /// It then runs until it is dropped, because stopping and starting loses counts.
     pub fn start(&mut self) -> Result<()> {
         // SAFETY: the object is live.
-        unsafe { call!(self, cuptiPmSamplingStart, CUpti_PmSampling_Start_Params {}) }?;
+        unsafe {
+            call!(
+                self.cupti.sampling,
+                cuptiPmSamplingStart,
+                CUpti_PmSampling_Start_Params { pPmSamplingObject: self.object }
+            )
+        }?;
         self.is_started = true;
         Ok(())
     }
@@ -148,9 +142,10 @@ impl Sampler {
         // SAFETY: the object and names are live, and the image has the size that CUPTI asks for.
         unsafe {
             let measured = call!(
-                self,
+                self.cupti.sampling,
                 cuptiPmSamplingGetCounterDataSize,
                 CUpti_PmSampling_GetCounterDataSize_Params {
+                    pPmSamplingObject: self.object,
                     pMetricNames: names.pointers.as_ptr(),
                     numMetrics: self.metrics.len(),
                     maxSamples: capacity as u32,
@@ -158,9 +153,10 @@ impl Sampler {
             )?;
             let mut image = Image::zeroed(measured.counterDataSize);
             call!(
-                self,
+                self.cupti.sampling,
                 cuptiPmSamplingCounterDataImageInitialize,
                 CUpti_PmSampling_CounterDataImage_Initialize_Params {
+                    pPmSamplingObject: self.object,
                     counterDataSize: image.size(),
                     pCounterData: image.as_mut_ptr(),
                 }
@@ -175,16 +171,17 @@ impl Sampler {
         // SAFETY: the object and the image are live.
         let decoded = unsafe {
             call!(
-                self,
+                self.cupti.sampling,
                 cuptiPmSamplingDecodeData,
                 CUpti_PmSampling_DecodeData_Params {
+                    pPmSamplingObject: self.object,
                     pCounterDataImage: image.as_mut_ptr(),
                     counterDataImageSize: image.size(),
                 }
             )
         };
         match decoded {
-            Err(error) if error.status != Some(CUPTI_ERROR_OUT_OF_MEMORY) => return Err(error),
+            Err(error) if !error.is(CUptiResult::CUPTI_ERROR_OUT_OF_MEMORY) => return Err(error),
             Ok(out)
                 if out.overflow == 0
                     && out.decodeStopReason
@@ -197,9 +194,7 @@ impl Sampler {
             ..Default::default()
         };
         // SAFETY: the image is live.
-        let info = unsafe {
-            self.cupti.call(&self.cupti.sampling.cuptiPmSamplingGetCounterDataInfo, params)
-        }?;
+        let info = unsafe { self.cupti.sampling.cuptiPmSamplingGetCounterDataInfo.run(params) }?;
         samples.count = info.numCompletedSamples;
         Ok(())
     }
@@ -209,9 +204,10 @@ impl Sampler {
         // SAFETY: the object and the image are live.
         let info = unsafe {
             call!(
-                self,
+                self.cupti.sampling,
                 cuptiPmSamplingCounterDataGetSampleInfo,
                 CUpti_PmSampling_CounterData_GetSampleInfo_Params {
+                    pPmSamplingObject: self.object,
                     pCounterDataImage: sample.image.as_ptr(),
                     counterDataImageSize: sample.image.size(),
                     sampleIndex: sample.index,
@@ -234,14 +230,24 @@ impl Drop for Sampler {
         if self.is_started {
             release(|| {
                 // SAFETY: the object is live.
-                unsafe { call!(self, cuptiPmSamplingStop, CUpti_PmSampling_Stop_Params {}) }
-                    .map(drop)
+                unsafe {
+                    call!(
+                        self.cupti.sampling,
+                        cuptiPmSamplingStop,
+                        CUpti_PmSampling_Stop_Params { pPmSamplingObject: self.object }
+                    )
+                }
             });
         }
         release(|| {
             // SAFETY: the object is live until this succeeds.
-            unsafe { call!(self, cuptiPmSamplingDisable, CUpti_PmSampling_Disable_Params {}) }
-                .map(drop)
+            unsafe {
+                call!(
+                    self.cupti.sampling,
+                    cuptiPmSamplingDisable,
+                    CUpti_PmSampling_Disable_Params { pPmSamplingObject: self.object }
+                )
+            }
         });
     }
 }

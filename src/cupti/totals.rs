@@ -3,26 +3,17 @@
 //! Adding raw counters and evaluating the sum is what keeps ratios, minima and maxima right
 //! however often the counters are read.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 
 use super::host::{Chip, Host};
 use super::{Cupti, Image};
 use crate::error::Result;
 use crate::sys::nvperf::*;
-use crate::sys::{ParamsFunction, release};
-
-/// # Safety
-/// Every pointer in `params` is what NVIDIA's header asks for.
-unsafe fn call<P>(function: &ParamsFunction<P>, mut params: P) -> Result<P> {
-    // SAFETY: as the caller promises.
-    let invoke = |function: unsafe extern "C" fn(*mut P) -> c_int| unsafe { function(&mut params) };
-    function.call(invoke, |_| "an NVPA_Status".to_owned())?;
-    Ok(params)
-}
+use crate::sys::release;
 
 pub(super) fn initialize(api: &Api) -> Result<()> {
     // SAFETY: the parameters hold no pointers.
-    unsafe { call(&api.NVPW_InitializeHost, Default::default()) }.map(drop)
+    unsafe { api.NVPW_InitializeHost.run(Default::default()) }.map(drop)
 }
 
 /// The raw counters of one stretch of time.
@@ -52,7 +43,7 @@ impl Totals {
             ..Default::default()
         };
         // SAFETY: the image is initialised counter data, and lives as long as the combiner.
-        let created = unsafe { call(&api.NVPW_CounterDataCombiner_Create, params) }?;
+        let created = unsafe { api.NVPW_CounterDataCombiner_Create.run(params) }?;
         let mut totals = Self { api, combiner: created.pCounterDataCombiner, image, index: 0 };
         let descriptions = [c"totals".as_ptr()];
         let params = NVPW_CounterDataCombiner_CreateRange_Params {
@@ -63,7 +54,7 @@ impl Totals {
         };
         // SAFETY: the combiner and the description are live.
         totals.index =
-            unsafe { call(&api.NVPW_CounterDataCombiner_CreateRange, params) }?.rangeIndexDst;
+            unsafe { api.NVPW_CounterDataCombiner_CreateRange.run(params) }?.rangeIndexDst;
         Ok(totals)
     }
 
@@ -76,7 +67,7 @@ impl Totals {
             ..Default::default()
         };
         // SAFETY: the combiner is live, and `Counters` names a range that its image holds.
-        unsafe { call(&self.api.NVPW_CounterDataCombiner_SumIntoRange, params) }.map(drop)
+        unsafe { self.api.NVPW_CounterDataCombiner_SumIntoRange.run(params) }.map(drop)
     }
 
     pub fn counters(&self) -> Counters<'_> {
@@ -92,7 +83,7 @@ impl Drop for Totals {
                 ..Default::default()
             };
             // SAFETY: the combiner is live until this succeeds.
-            unsafe { call(&self.api.NVPW_CounterDataCombiner_Destroy, params) }.map(drop)
+            unsafe { self.api.NVPW_CounterDataCombiner_Destroy.run(params) }
         });
     }
 }

@@ -3,55 +3,132 @@
 use std::fmt::Write;
 use std::process::Command;
 
-use super::{Field, callbacks, cuda, host, nvperf, profiler, range, sampling};
+use super::*;
 
-const HEADERS: [&str; 6] = [
-    "cupti.h",
-    "cupti_target.h",
-    "cupti_profiler_host.h",
-    "cupti_range_profiler.h",
-    "cupti_pmsampling.h",
-    "nvperf_host.h",
+/// Types match if a call passes them alike. Ours may leave a pointer's target open.
+const MATCHES: &str = "
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+using c_void = void; using c_char = char; using c_int = int; using c_uint = unsigned;
+using u8 = uint8_t; using u16 = uint16_t; using u32 = uint32_t; using u64 = uint64_t;
+using usize = size_t; using f64 = double;
+template <class T> constexpr bool is_number = std::is_integral_v<T> || std::is_enum_v<T>;
+template <class Ours, class Theirs> constexpr bool matches() {
+    using A = std::remove_cv_t<Ours>;
+    using B = std::remove_cv_t<Theirs>;
+    if constexpr (std::is_pointer_v<A> && std::is_pointer_v<B>)
+        return std::is_void_v<std::remove_pointer_t<A>> || matches<std::remove_pointer_t<A>, std::remove_pointer_t<B>>();
+    else if constexpr (is_number<A> && is_number<B> && !std::is_enum_v<A>)
+        return sizeof(A) == sizeof(B);
+    else
+        return std::is_same_v<A, B>;
+}
+template <class R, class... Ours, class S, class... Theirs> constexpr bool calls(R (*)(Ours...), S (*)(Theirs...)) {
+    return matches<R, S>() && (matches<Ours, Theirs>() && ...);
+}
+";
+
+/// Turns `*mut *const c_char` into `c_char**`.
+fn in_cxx(rust_type: &str) -> String {
+    let base = rust_type.rsplit(' ').next().unwrap();
+    format!("{base}{}", "*".repeat(rust_type.matches('*').count()))
+}
+
+/// What one module declares, and the headers that declare the same.
+struct Module {
+    headers: &'static [&'static str],
+    functions: &'static [Signature],
+    fields: &'static [Field],
+    constants: &'static [(&'static str, i32)],
+}
+
+macro_rules! module {
+    ($name:ident, $($header:literal),*) => {
+        Module { headers: &[$($header),*], functions: $name::FUNCTIONS, fields: $name::FIELDS, constants: $name::CONSTANTS }
+    };
+}
+
+const IN_EVERY_RELEASE: [Module; 4] = [
+    Module {
+        headers: &["cuda.h"],
+        functions: cuda::FUNCTIONS,
+        fields: &[],
+        constants: cuda::CONSTANTS,
+    },
+    Module {
+        headers: &["cupti.h"],
+        functions: callbacks::FUNCTIONS,
+        fields: callbacks::FIELDS,
+        constants: &[],
+    },
+    Module {
+        headers: &["cupti_target.h", "cupti_profiler_target.h"],
+        functions: profiler::FUNCTIONS,
+        fields: profiler::FIELDS,
+        constants: &[],
+    },
+    Module {
+        headers: &["nvperf_host.h"],
+        functions: nvperf::FUNCTIONS,
+        fields: nvperf::FIELDS,
+        constants: &[],
+    },
 ];
 
-#[test]
-fn declarations_match_the_headers() {
-    let mut source = HEADERS.map(|header| format!("#include <{header}>\n")).concat();
-    let fields = [
-        callbacks::FIELDS,
-        host::FIELDS,
-        nvperf::FIELDS,
-        profiler::FIELDS,
-        range::FIELDS,
-        sampling::FIELDS,
-    ];
-    for Field { owner, name, offset, size } in fields.into_iter().flatten() {
-        writeln!(source, "static_assert(offsetof({owner}, {name}) == {offset});").unwrap();
-        writeln!(source, "static_assert(sizeof({owner}::{name}) == {size});").unwrap();
-    }
-    let constants = [
-        callbacks::CONSTANTS,
-        cuda::CONSTANTS,
-        host::CONSTANTS,
-        profiler::CONSTANTS,
-        range::CONSTANTS,
-        sampling::CONSTANTS,
-    ];
-    for (name, value) in constants.into_iter().flatten() {
-        writeln!(source, "static_assert({name} == {value});").unwrap();
+const FROM_12_6: [Module; 3] = [
+    module!(host, "cupti_profiler_host.h"),
+    module!(range, "cupti_range_profiler.h"),
+    module!(sampling, "cupti_pmsampling.h"),
+];
+
+fn check<'a>(header_set: &str, modules: impl IntoIterator<Item = &'a Module>, absent: &[&str]) {
+    let mut source = MATCHES.to_owned();
+    for module in modules {
+        source.extend(module.headers.iter().map(|header| format!("#include <{header}>\n")));
+        let mut require =
+            |condition: String| writeln!(source, "static_assert({condition});").unwrap();
+        for Signature { name, status, arguments } in
+            module.functions.iter().filter(|function| !absent.contains(&function.name))
+        {
+            let arguments: Vec<_> = arguments.iter().map(|argument| in_cxx(argument)).collect();
+            require(format!("calls(({status} (*)({}))nullptr, &{name})", arguments.join(", ")));
+        }
+        for Field { owner, name, offset, rust_type } in module.fields {
+            require(format!("offsetof({owner}, {name}) == {offset}"));
+            require(format!("matches<{}, decltype({owner}::{name})>()", in_cxx(rust_type)));
+        }
+        for (name, value) in module.constants {
+            require(format!("{name} == {value}"));
+        }
     }
 
-    let fetch = Command::new("scripts/fetch-nvidia.sh").arg("toolkit").output().unwrap();
-    assert!(fetch.status.success(), "{fetch:?}");
-    let toolkit = String::from_utf8(fetch.stdout).unwrap();
+    let fetched = Command::new("scripts/fetch-nvidia.sh").arg(header_set).output().unwrap();
+    assert!(fetched.status.success(), "{fetched:?}");
+    let folder = String::from_utf8(fetched.stdout).unwrap();
     let file = tempfile::Builder::new().suffix(".cpp").tempfile().unwrap();
     std::fs::write(&file, source).unwrap();
     let compiled = Command::new("c++")
-        .args(["-std=c++17", "-fsyntax-only"])
-        .arg(format!("-I{}/include", toolkit.trim()))
+        .args(["-std=c++17", "-w", "-fsyntax-only"])
+        .arg(format!("-I{}/include", folder.trim()))
         .arg(file.path())
         .status();
     assert!(compiled.unwrap().success());
+}
+
+#[test]
+fn declarations_match_cuda_13_0() {
+    check("toolkit", IN_EVERY_RELEASE.iter().chain(&FROM_12_6), &[]);
+}
+
+#[test]
+fn declarations_match_cuda_12_6() {
+    check("headers-12.6", IN_EVERY_RELEASE.iter().chain(&FROM_12_6), &[]);
+}
+
+#[test]
+fn declarations_match_cuda_11_8() {
+    check("headers-11.8", &IN_EVERY_RELEASE, &["cuCtxGetId"]);
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use crate::constants::CUptiResult;
+
 constants! {
     CUPTI_METRIC_TYPE_COUNTER = 0;
     CUPTI_METRIC_TYPE_RATIO = 1;
@@ -73,7 +75,7 @@ params! {
     }
 }
 
-functions! { Api {
+functions! { Api -> CUptiResult {
     cuptiProfilerHostInitialize(*mut CUpti_Profiler_Host_Initialize_Params);
     cuptiProfilerHostDeinitialize(*mut CUpti_Profiler_Host_Deinitialize_Params);
     cuptiProfilerHostGetSupportedChips(*mut CUpti_Profiler_Host_GetSupportedChips_Params);

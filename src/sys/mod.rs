@@ -1,104 +1,11 @@
 //! Declarations of the parts of NVIDIA's C interfaces that we call, under NVIDIA's names.
 #![allow(non_snake_case, non_camel_case_types)]
 
-use std::ffi::{CStr, c_char, c_int};
-
-use libloading::os::unix::Library;
-
-use crate::error::{Code, Result};
-use crate::os;
-
-/// An entry point that this version of its library may lack.
-pub struct Function<F> {
-    pub name: &'static str,
-    address: Option<F>,
-}
-
-impl<F: Copy> Function<F> {
-    /// # Safety
-    /// `F` is the function's type, and `library` is never unloaded.
-    unsafe fn resolve(library: &Library, name: &'static str) -> Self {
-        // SAFETY: as the caller promises.
-        let address = unsafe { library.get::<F>(name.as_bytes()) }.ok().map(|symbol| *symbol);
-        Self { name, address }
-    }
-
-    pub fn exists(&self) -> bool {
-        self.address.is_some()
-    }
-
-    pub fn get(&self) -> Result<F> {
-        let name = self.name;
-        if os::process::is_exiting() {
-            return Err(Code::Unsupported.because(format!(
-                "{name} cannot be called, because the process is exiting and CUDA has shut down"
-            )));
-        }
-        self.address.ok_or_else(|| {
-            Code::Unsupported.because(format!("the installed driver or CUPTI lacks {name}"))
-        })
-    }
-
-    /// Calls the function through `invoke`; `explain` turns a failing status into words.
-    pub fn call(
-        &self,
-        invoke: impl FnOnce(F) -> c_int,
-        explain: impl FnOnce(c_int) -> String,
-    ) -> Result<()> {
-        match invoke(self.get()?) {
-            0 => Ok(()),
-            status => {
-                let message = format!("{} failed with {} ({status})", self.name, explain(status));
-                let mut error = Code::CallFailed.because(message);
-                error.status = Some(status);
-                Err(error)
-            }
-        }
-    }
-}
-
-impl Function<unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int> {
-    /// Asks `cuGetErrorName` or its like for the name of a status.
-    pub fn name_of(&self, status: c_int) -> String {
-        let mut name = std::ptr::null();
-        // SAFETY: the function stores a static string or leaves the pointer null.
-        unsafe {
-            match self.get().map(|function| function(status, &mut name)) {
-                Ok(0) => text(name),
-                _ => "an unknown error".to_owned(),
-            }
-        }
-    }
-}
-
-/// # Safety
-/// `pointer` is null or a C string.
-pub unsafe fn text(pointer: *const c_char) -> String {
-    if pointer.is_null() {
-        return String::new();
-    }
-    // SAFETY: as the caller promises.
-    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
-}
-
-/// Makes a call that gives something back, from a destructor. A failure gets a second try,
-/// because what stays held can keep the GPU from everyone else.
-pub fn release(mut call: impl FnMut() -> Result<()>) {
-    if let Err(error) = call().or_else(|_| call())
-        && !os::process::is_exiting()
-    {
-        log::warn!("{error}");
-    }
-}
-
-/// A function that takes one parameter struct, as most of CUPTI's do.
-pub type ParamsFunction<P> = Function<unsafe extern "C" fn(*mut P) -> c_int>;
-
-/// Declares a table of functions that return a status.
+/// Declares a table of functions that return a status, and lists them for the header test.
 macro_rules! functions {
-    ($table:ident { $($name:ident($($argument:ty),*);)* }) => {
+    ($table:ident -> $status:ident { $($name:ident($($argument:ty),*);)* }) => {
         pub struct $table {
-            $(pub $name: super::Function<unsafe extern "C" fn($($argument),*) -> std::ffi::c_int>,)*
+            $(pub $name: super::Function<unsafe extern "C" fn($($argument),*) -> $status>,)*
         }
 
         impl $table {
@@ -109,6 +16,13 @@ macro_rules! functions {
                 unsafe { Self { $($name: super::Function::resolve(library, stringify!($name)),)* } }
             }
         }
+
+        #[cfg(test)]
+        pub const FUNCTIONS: &[super::Signature] = &[$(super::Signature {
+            name: stringify!($name),
+            status: stringify!($status),
+            arguments: &[$(stringify!($argument)),*],
+        },)*];
     };
 }
 
@@ -122,7 +36,7 @@ macro_rules! structs {
             owner: stringify!($name),
             name: stringify!($field),
             offset: std::mem::offset_of!($name, $field),
-            size: size_of::<$type>(),
+            rust_type: stringify!($type),
         },)*)*];
     };
 }
@@ -131,7 +45,7 @@ macro_rules! structs {
 macro_rules! params {
     ($($name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
         structs! {
-            $($name { structSize: usize, pPriv: *mut std::ffi::c_void $(, $field: $type)* })*
+            $($name { structSize: usize, pPriv: *mut c_void $(, $field: $type)* })*
         }
 
         $(impl Default for $name {
@@ -148,7 +62,7 @@ macro_rules! params {
     };
 }
 
-/// Declares constants, and lists them for the header test.
+/// Declares constants whose enumeration has no type in `constants`, and lists them for the header test.
 macro_rules! constants {
     ($($name:ident = $value:expr;)*) => {
         $(pub const $name: std::ffi::c_int = $value;)*
@@ -163,11 +77,19 @@ pub struct Field {
     owner: &'static str,
     name: &'static str,
     offset: usize,
-    size: usize,
+    rust_type: &'static str,
+}
+
+#[cfg(test)]
+pub struct Signature {
+    name: &'static str,
+    status: &'static str,
+    arguments: &'static [&'static str],
 }
 
 pub mod callbacks;
 pub mod cuda;
+mod function;
 #[cfg(test)]
 mod header_test;
 pub mod host;
@@ -175,3 +97,6 @@ pub mod nvperf;
 pub mod profiler;
 pub mod range;
 pub mod sampling;
+
+pub(crate) use function::call;
+pub use function::{Function, release, text};

@@ -2,6 +2,8 @@
 
 use std::ffi::{c_char, c_void};
 
+pub type NVPA_Status = u32;
+
 params! {
     NVPW_InitializeHost_Params {}
     NVPW_CounterDataCombiner_Create_Params {
@@ -23,7 +25,7 @@ params! {
     }
 }
 
-functions! { Api {
+functions! { Api -> NVPA_Status {
     NVPW_InitializeHost(*mut NVPW_InitializeHost_Params);
     NVPW_CounterDataCombiner_Create(*mut NVPW_CounterDataCombiner_Create_Params);
     NVPW_CounterDataCombiner_Destroy(*mut NVPW_CounterDataCombiner_Destroy_Params);

@@ -3,6 +3,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use crate::constants::CUptiResult;
+
 use super::cuda::CUcontext;
 
 constants! {
@@ -63,7 +65,7 @@ params! {
     }
 }
 
-functions! { Api {
+functions! { Api -> CUptiResult {
     cuptiRangeProfilerEnable(*mut CUpti_RangeProfiler_Enable_Params);
     cuptiRangeProfilerDisable(*mut CUpti_RangeProfiler_Disable_Params);
     cuptiRangeProfilerGetCounterDataSize(*mut CUpti_RangeProfiler_GetCounterDataSize_Params);

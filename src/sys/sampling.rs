@@ -2,6 +2,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use crate::constants::CUptiResult;
+
 constants! {
     CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_SYSCLK_INTERVAL = 0;
     CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL = 1;
@@ -57,7 +59,7 @@ params! {
     }
 }
 
-functions! { Api {
+functions! { Api -> CUptiResult {
     cuptiPmSamplingEnable(*mut CUpti_PmSampling_Enable_Params);
     cuptiPmSamplingDisable(*mut CUpti_PmSampling_Disable_Params);
     cuptiPmSamplingSetConfig(*mut CUpti_PmSampling_SetConfig_Params);

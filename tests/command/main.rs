@@ -2,6 +2,7 @@
 
 mod catalog;
 mod doctor;
+mod explain;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -32,12 +32,6 @@ CUptiResult cuptiGetVersion(uint32_t *version)
     return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiGetResultString(CUptiResult, const char **name)
-{
-    *name = "a simulated CUPTI error";
-    return CUPTI_SUCCESS;
-}
-
 CUptiResult cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params *)
 {
     if (!was_initialized.exchange(true))

@@ -205,12 +205,6 @@ CUresult cuInit(unsigned)
     return has_driver_started() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
-CUresult cuGetErrorName(CUresult, const char **name)
-{
-    *name = "a simulated CUDA error";
-    return CUDA_SUCCESS;
-}
-
 CUresult cuDriverGetVersion(int *version)
 {
     ENTER();

@@ -2,6 +2,7 @@
 
 mod describe;
 mod doctor;
+mod explain;
 mod list;
 mod output;
 mod plan;
@@ -28,6 +29,8 @@ enum Command {
     Describe(describe::Describe),
     /// Split events into sets that each fit one pass, ready for PAPI_EVENTS
     Plan(plan::Plan),
+    /// Name a CUDA or CUPTI constant, or look up its number
+    Explain(explain::Explain),
 }
 
 #[derive(Args)]
@@ -51,6 +54,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Doctor => doctor::run(),
         Command::List(list) => (list.run()?, ExitCode::SUCCESS),
         Command::Describe(describe) => (describe.run()?, ExitCode::SUCCESS),
+        Command::Explain(explain) => (explain.run()?, ExitCode::SUCCESS),
         Command::Plan(plan) => (plan.run()?, ExitCode::SUCCESS),
     };
     match std::io::stdout().write_all(text.as_bytes()) {

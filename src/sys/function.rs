@@ -1,0 +1,92 @@
+//! Entry points that are looked up at run time, and their statuses.
+
+use std::ffi::{CStr, c_char};
+
+use libloading::os::unix::Library;
+
+use crate::constants::{CUptiResult, CUresult};
+use crate::error::{Code, Error, Result, Status};
+use crate::os::process;
+
+/// An entry point that this version of its library may lack.
+pub struct Function<F> {
+    name: &'static str,
+    address: Option<F>,
+}
+
+impl<F: Copy> Function<F> {
+    /// # Safety
+    /// `F` is the function's type, and `library` is never unloaded.
+    pub(super) unsafe fn resolve(library: &Library, name: &'static str) -> Self {
+        // SAFETY: as the caller promises.
+        let address = unsafe { library.get::<F>(name.as_bytes()) }.ok().map(|symbol| *symbol);
+        Self { name, address }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.address.is_some()
+    }
+
+    /// Calls the function through `invoke`. An error names it.
+    pub fn call<S: Into<Status>>(&self, invoke: impl FnOnce(F) -> S) -> Result<()> {
+        let name = self.name;
+        if process::is_exiting() {
+            return Err(Code::Unsupported.because(format!(
+                "{name} cannot be called, because the process is exiting and CUDA has shut down"
+            )));
+        }
+        let function = self.address.ok_or_else(|| {
+            Code::Unsupported.because(format!("the installed driver or CUPTI lacks {name}"))
+        })?;
+        match invoke(function).into() {
+            Status::Cuda(CUresult::CUDA_SUCCESS)
+            | Status::Cupti(CUptiResult::CUPTI_SUCCESS)
+            | Status::Nvperf(0) => Ok(()),
+            status => Err(Error::of_call(name, status)),
+        }
+    }
+}
+
+impl<P, S: Into<Status>> Function<unsafe extern "C" fn(*mut P) -> S> {
+    /// Calls a function of one parameter struct, and returns that with its outputs filled in.
+    ///
+    /// # Safety
+    /// Every pointer in `params` is what NVIDIA's header asks for.
+    pub unsafe fn run(&self, mut params: P) -> Result<P> {
+        // SAFETY: as the caller promises.
+        self.call(|function| unsafe { function(&mut params) })?;
+        Ok(params)
+    }
+}
+
+/// Calls a table's function. The enclosing `unsafe` block says why its arguments are valid.
+macro_rules! call {
+    ($table:expr, $function:ident($($argument:expr),*)) => {
+        $table.$function.call(|function| function($($argument),*))
+    };
+    // Fields that are not named are zero.
+    ($table:expr, $function:ident, $params:ident { $($field:ident: $value:expr),* $(,)? }) => {
+        $table.$function.run($params { $($field: $value,)* ..Default::default() })
+    };
+}
+pub(crate) use call;
+
+/// # Safety
+/// `pointer` is null or a C string.
+pub unsafe fn text(pointer: *const c_char) -> String {
+    if pointer.is_null() {
+        return String::new();
+    }
+    // SAFETY: as the caller promises.
+    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
+}
+
+/// Makes a call that gives something back, from a destructor. A failure gets a second try,
+/// because what stays held can keep the GPU from everyone else.
+pub fn release<T>(mut call: impl FnMut() -> Result<T>) {
+    if let Err(error) = call().or_else(|_| call())
+        && !process::is_exiting()
+    {
+        log::warn!("{error}");
+    }
+}
