@@ -118,7 +118,7 @@ SIM_DRIVER = build/sim/driver/libcuda.so.1
 simulator: build/sim/cupti/libcupti.so.13 build/sim/cupti/libnvperf_host.so
 
 $(SIM_DRIVER): tests/sim/driver.cpp tests/sim/machine.cpp $(SIM_HEADERS) | $(TOOLKIT)
-	$(SIM_LIBRARY)
+	$(SIM_LIBRARY) -Wl,-fini=sim_driver_finish
 
 build/sim/cupti/libcupti.so.13: $(wildcard tests/sim/cupti_*.cpp) $(SIM_HEADERS) $(SIM_DRIVER)
 	$(SIM_LIBRARY)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 
 use crate::constants::CUptiResult;
-use crate::cupti::host::{Chip, Host, Method, Properties};
+use crate::cupti::chip::{Chip, Method, Metrics, Properties};
 use crate::error::{Code, Error, Result};
 use crate::event::{Event, Kind};
 use crate::name::EventName;
@@ -19,25 +19,25 @@ const LEAST_SIMILARITY: f64 = 0.5;
 pub struct Catalog {
     pub chip: Chip,
     bases: BTreeMap<String, Kind>,
-    host: Mutex<Host>,
+    metrics: Mutex<Box<dyn Metrics>>,
     pass_counts: Mutex<BTreeMap<Vec<String>, Option<usize>>>,
 }
 
 impl Catalog {
     pub fn load(chip: Chip) -> Result<Self> {
-        let host = match Host::new(&chip) {
+        let metrics = match chip.metrics() {
             Err(error) if error.is(CUptiResult::CUPTI_ERROR_NOT_SUPPORTED) => {
                 let (name, manner) = (&chip.name, manner(&chip));
                 return Err(Code::Unsupported
                     .because(format!("CUPTI has no metrics for {name}{manner} ({error})")));
             }
-            host => host?,
+            metrics => metrics?,
         };
         let mut bases = BTreeMap::new();
         for kind in [Kind::Counter, Kind::Ratio, Kind::Throughput] {
-            bases.extend(host.base_metrics(kind)?.into_iter().map(|name| (name, kind)));
+            bases.extend(metrics.base_metrics(kind)?.into_iter().map(|name| (name, kind)));
         }
-        Ok(Self { chip, bases, host: Mutex::new(host), pass_counts: Mutex::default() })
+        Ok(Self { chip, bases, metrics: Mutex::new(metrics), pass_counts: Mutex::default() })
     }
 
     pub fn base_names(&self) -> impl Iterator<Item = &str> {
@@ -96,11 +96,11 @@ impl Catalog {
     }
 
     pub fn forms(&self, base: &str, kind: Kind) -> Result<Forms> {
-        self.host.lock().suffixes(base, kind).map(Forms)
+        self.metrics.lock().suffixes(base, kind).map(Forms)
     }
 
     pub fn properties(&self, event: &Event) -> Result<Properties> {
-        self.host.lock().properties(&event.metric())
+        self.metrics.lock().properties(&event.metric())
     }
 
     /// `None` when CUPTI cannot count them in any number of passes.

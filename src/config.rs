@@ -34,6 +34,7 @@ pub enum BackendChoice {
     #[default]
     Auto,
     Range,
+    Profiler,
     Sampled,
 }
 

@@ -126,6 +126,10 @@ impl Error {
         }
     }
 
+    pub fn is_nvperf(&self, status: c_int) -> bool {
+        matches!(self.status, Some(Status::Nvperf(own)) if own == status as u32)
+    }
+
     pub fn is(&self, result: CUptiResult) -> bool {
         matches!(self.status, Some(Status::Cupti(own)) if own == result)
     }

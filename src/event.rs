@@ -75,6 +75,11 @@ impl Event {
         self.base.starts_with("sm") && !self.base.contains("elapsed")
     }
 
+    /// Whether it belongs to a link between chips, which a board or a machine may not connect.
+    pub fn needs_a_link(&self) -> bool {
+        ["nvlrx__", "nvltx__", "ctc__"].iter().any(|unit| self.base.contains(unit))
+    }
+
     /// Rounds an already scaled value to the nearest integer.
     pub fn round(&self, value: f64) -> Result<i64> {
         let rounded = value.round();

@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::control::Control;
 use crate::error::{Code, Error, Result};
 use crate::inventory::Inventory;
-use crate::os::{process, signal};
+use crate::os::{images, process};
 use crate::registry::Registry;
 use crate::{loader, logging, sharing};
 
@@ -43,7 +43,7 @@ impl Runtime {
 
     fn load() -> Result<Self> {
         let inventory = Inventory::discover(None)?;
-        signal::avoid_interrupting(&[loader::DRIVER, loader::CUPTI, loader::NVPERF]);
+        images::remember(&loader::ALL);
         sharing::set_up(&inventory, Config::get()?.callbacks)?;
         Ok(Self { inventory, registry: Registry::default() })
     }

@@ -1,15 +1,16 @@
 //! Ways of counting, behind one interface.
 
+mod choice;
 mod range;
 mod sampled;
 
-use std::sync::Arc;
 use std::time::Instant;
 
+pub use choice::for_chip;
+
 use crate::catalog::Catalog;
-use crate::config::{BackendChoice, Config};
 use crate::cuda::Context;
-use crate::cupti::totals::{Counters, Evaluator, Totals};
+use crate::cupti::totals::{Counters, Evaluator};
 use crate::error::Result;
 
 /// One way of counting on one chip.
@@ -64,8 +65,6 @@ pub trait Collector: Send {
 
     fn interval(&self, index: usize) -> Counters<'_>;
 
-    fn new_totals(&self) -> Result<Totals>;
-
     fn evaluator(&self) -> &Evaluator;
 
     /// Frees what can be freed without touching a context that no longer exists.
@@ -82,11 +81,4 @@ pub trait Collector: Send {
     fn poll(&mut self) -> Result<()> {
         Ok(())
     }
-}
-
-pub fn for_chip(chip: &str) -> Result<Arc<dyn Backend>> {
-    Ok(match Config::get()?.backend {
-        BackendChoice::Auto | BackendChoice::Range => Arc::new(range::RangeBackend::new(chip)?),
-        BackendChoice::Sampled => Arc::new(sampled::SampledBackend::new(chip)?),
-    })
 }

@@ -1,19 +1,16 @@
-//! Counting with the Range Profiler: an interval is a range, and a collection a stop and decode.
+//! Counting with the Range Profiler or the older Profiler API. An interval is a range, and a
+//! collection is a stop and a decode.
 
 use super::{Backend, Collector, Target};
 use crate::catalog::Catalog;
-use crate::cupti::host::{Chip, Method};
+use crate::cupti::chip::Method;
 use crate::cupti::range::RangeProfiler;
-use crate::cupti::totals::{Counters, Evaluator, Totals};
+use crate::cupti::recorder::Recorder;
+use crate::cupti::session::ProfilerSession;
+use crate::cupti::totals::{Counters, Evaluator};
 use crate::error::{Code, Result};
 
-pub struct RangeBackend(Catalog);
-
-impl RangeBackend {
-    pub fn new(chip: &str) -> Result<Self> {
-        Catalog::load(Chip { name: chip.to_owned(), method: Method::Ranges }).map(Self)
-    }
-}
+pub struct RangeBackend(pub Catalog);
 
 /// A second range lets a reset or restart skip the collection, which costs 15 times more than
 /// changing range. Each range also costs 1.4 MiB, and 0.08 ms in every collection of `sass`
@@ -24,7 +21,7 @@ fn capacity_for(metrics: &[String]) -> usize {
 
 impl Backend for RangeBackend {
     fn name(&self) -> &'static str {
-        "range"
+        if self.0.chip.method == Method::Sessions { "profiler" } else { "range" }
     }
 
     fn catalog(&self) -> &Catalog {
@@ -38,17 +35,20 @@ impl Backend for RangeBackend {
     fn open(&self, target: Target, metrics: &[String]) -> Result<Box<dyn Collector>> {
         let context = target.context().ok_or_else(|| Code::Bug.because("ranges need a context"))?;
         let capacity = capacity_for(metrics);
-        Ok(Box::new(RangeCollector {
-            evaluator: Evaluator::new(&self.0.chip, metrics)?,
-            profiler: RangeProfiler::enable(context, &self.0.chip, metrics, capacity)?,
-            capacity,
-            begun: 0,
-        }))
+        let chip = &self.0.chip;
+        let (profiler, prefix): (Box<dyn Recorder>, _) = if chip.method == Method::Sessions {
+            let (session, prefix) = ProfilerSession::begin(context, &chip.name, metrics, capacity)?;
+            (Box::new(session), Some(prefix))
+        } else {
+            (Box::new(RangeProfiler::enable(context, chip, metrics, capacity)?), None)
+        };
+        let evaluator = Evaluator::new(chip, prefix)?;
+        Ok(Box::new(RangeCollector { profiler, evaluator, capacity, begun: 0 }))
     }
 }
 
 struct RangeCollector {
-    profiler: RangeProfiler,
+    profiler: Box<dyn Recorder>,
     evaluator: Evaluator,
     capacity: usize,
     /// Ranges pushed since the last collection.
@@ -75,15 +75,11 @@ impl Collector for RangeCollector {
 
     fn collect(&mut self) -> Result<()> {
         self.profiler.stop(std::mem::take(&mut self.begun))?;
-        self.evaluator.learn_the_gpu(self.profiler.range(0))
+        self.evaluator.learn_the_gpu(self.profiler.data().range(0))
     }
 
     fn interval(&self, index: usize) -> Counters<'_> {
-        self.profiler.range(index)
-    }
-
-    fn new_totals(&self) -> Result<Totals> {
-        self.profiler.new_totals()
+        self.profiler.data().range(index)
     }
 
     fn evaluator(&self) -> &Evaluator {
@@ -97,4 +93,4 @@ impl Collector for RangeCollector {
 }
 
 /// Profilers that outlived their context. Never dropped, and at most one for each GPU.
-static ABANDONED: parking_lot::Mutex<Vec<RangeProfiler>> = parking_lot::Mutex::new(Vec::new());
+static ABANDONED: parking_lot::Mutex<Vec<Box<dyn Recorder>>> = parking_lot::Mutex::new(Vec::new());

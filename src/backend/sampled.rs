@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use super::{Backend, Collector, Target};
 use crate::catalog::Catalog;
-use crate::cupti::host::{Chip, Method};
 use crate::cupti::sampling::{ReusedSamples, Sampler, Samples, Trigger, overflow};
 use crate::cupti::totals::{Counters, Evaluator, Totals};
 use crate::error::{Code, Result};
@@ -29,13 +28,9 @@ const MOST_ROOM: usize = 16_384;
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(1);
 
-pub struct SampledBackend(Catalog);
+pub struct SampledBackend(pub Catalog);
 
 impl SampledBackend {
-    pub fn new(chip: &str) -> Result<Self> {
-        Catalog::load(Chip { name: chip.to_owned(), method: Method::Samples }).map(Self)
-    }
-
     fn trigger(&self) -> Trigger {
         let chip = &self.0.chip.name;
         if chip.starts_with("TU") || chip == "GA100" {
@@ -63,16 +58,14 @@ impl Backend for SampledBackend {
         let (chip, trigger) = (&self.0.chip, self.trigger());
         let sampler =
             Sampler::enable(target.device(), chip, metrics, trigger, HARDWARE_BUFFER_BYTES)?;
-        let (one_sample, usual_room) =
-            (sampler.room_for(1)?, ReusedSamples::new(sampler.room_for(USUAL_ROOM)?));
-        let evaluator = Evaluator::new(chip, metrics)?;
+        let usual_room = ReusedSamples::new(sampler.room_for(USUAL_ROOM)?);
+        let evaluator = Evaluator::new(chip, None)?;
         let mut stream = Stream { sampler, evaluator, last_drain: Instant::now(), last_end: None };
         stream.sampler.start()?;
         Ok(Box::new(SampledCollector {
             stream,
             trigger,
             usual_room,
-            one_sample,
             is_resting: true,
             open: None,
             ended: None,
@@ -113,8 +106,6 @@ struct SampledCollector {
     stream: Stream,
     trigger: Trigger,
     usual_room: ReusedSamples,
-    /// The pattern for totals.
-    one_sample: Samples,
     /// The samples since the last interval belong to nobody.
     is_resting: bool,
     open: Option<Totals>,
@@ -163,7 +154,7 @@ impl Collector for SampledCollector {
         if std::mem::take(&mut self.is_resting) {
             self.catch_up()?;
         }
-        self.open = Some(self.new_totals()?);
+        self.open = Some(self.stream.evaluator.new_totals()?);
         Ok(())
     }
 
@@ -179,10 +170,6 @@ impl Collector for SampledCollector {
 
     fn interval(&self, _: usize) -> Counters<'_> {
         self.ended.as_ref().expect("an interval has ended").counters()
-    }
-
-    fn new_totals(&self) -> Result<Totals> {
-        self.one_sample.new_totals()
     }
 
     fn evaluator(&self) -> &Evaluator {

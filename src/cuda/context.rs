@@ -63,9 +63,17 @@ fn id_at(address: usize) -> Result<Option<u64>> {
         return Ok(None);
     }
     let driver = Driver::get()?;
-    let mut id = 0;
+    let (handle, mut id, mut version) = (address as CUcontext, 0, 0);
     // SAFETY: the driver checks the handle, and accepts that of a destroyed context.
-    match unsafe { call!(driver.api, cuCtxGetId(address as CUcontext, &mut id)) } {
+    let asked = unsafe {
+        if driver.api.cuCtxGetId.exists() {
+            call!(driver.api, cuCtxGetId(handle, &mut id))
+        } else {
+            // Before CUDA 12 we can tell that a context is dead, but not that it was replaced.
+            call!(driver.api, cuCtxGetApiVersion(handle, &mut version))
+        }
+    };
+    match asked {
         Ok(()) => Ok(Some(id)),
         Err(error) => match error.cuda_result() {
             Some(

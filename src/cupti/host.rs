@@ -1,32 +1,15 @@
 //! What CUPTI knows about a chip without touching a GPU.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 
-use super::{Cupti, Image, Names, c_string};
+use super::chip::{Chip, Method, Metrics, Properties};
+use super::totals::Counters;
+use super::{Cupti, Image, Names, c_string, texts};
 use crate::constants::CUptiResult;
 use crate::error::Result;
 use crate::event::Kind;
 use crate::sys::host::*;
 use crate::sys::{release, text};
-
-/// A way of counting. Each has its own metrics and passes.
-#[derive(Clone, Copy, Debug)]
-#[repr(i32)]
-pub enum Method {
-    Ranges = CUPTI_PROFILER_TYPE_RANGE_PROFILER,
-    Samples = CUPTI_PROFILER_TYPE_PM_SAMPLING,
-}
-
-#[derive(Clone, Debug)]
-pub struct Chip {
-    pub name: String,
-    pub method: Method,
-}
-
-pub struct Properties {
-    pub description: String,
-    pub unit: String,
-}
 
 pub fn known_chips() -> Result<Vec<String>> {
     let cupti = Cupti::get()?;
@@ -35,13 +18,6 @@ pub fn known_chips() -> Result<Vec<String>> {
         let out = cupti.host.cuptiProfilerHostGetSupportedChips.run(Default::default())?;
         Ok(texts(out.ppChipNames, out.numChips))
     }
-}
-
-/// # Safety
-/// `array` holds `count` C strings.
-unsafe fn texts(array: *const *const c_char, count: usize) -> Vec<String> {
-    // SAFETY: as the caller promises.
-    (0..count).map(|index| unsafe { text(*array.add(index)) }).collect()
 }
 
 fn metric_type(kind: Kind) -> c_int {
@@ -65,7 +41,11 @@ impl Host {
         let cupti = Cupti::get()?;
         let name = c_string(&chip.name)?;
         let params = CUpti_Profiler_Host_Initialize_Params {
-            profilerType: chip.method as c_int,
+            profilerType: if chip.method == Method::Samples {
+                CUPTI_PROFILER_TYPE_PM_SAMPLING
+            } else {
+                CUPTI_PROFILER_TYPE_RANGE_PROFILER
+            },
             pChipName: name.as_ptr(),
             ..Default::default()
         };
@@ -73,8 +53,10 @@ impl Host {
         let out = unsafe { cupti.host.cuptiProfilerHostInitialize.run(params) }?;
         Ok(Self { cupti, object: out.pHostObject })
     }
+}
 
-    pub fn base_metrics(&self, kind: Kind) -> Result<Vec<String>> {
+impl Metrics for Host {
+    fn base_metrics(&self, kind: Kind) -> Result<Vec<String>> {
         let params = CUpti_Profiler_Host_GetBaseMetrics_Params {
             pHostObject: self.object,
             metricType: metric_type(kind),
@@ -87,8 +69,7 @@ impl Host {
         }
     }
 
-    /// What may follow a base metric, such as `.sum` and `.avg.per_second`.
-    pub fn suffixes(&self, base: &str, kind: Kind) -> Result<Vec<String>> {
+    fn suffixes(&self, base: &str, kind: Kind) -> Result<Vec<String>> {
         // CUPTI 12 takes only a complete name here.
         let metric = c_string(&format!("{base}.{}", kind.default_suffix()))?;
         let params = CUpti_Profiler_Host_GetSubMetrics_Params {
@@ -104,7 +85,7 @@ impl Host {
         }
     }
 
-    pub fn properties(&self, metric: &str) -> Result<Properties> {
+    fn properties(&self, metric: &str) -> Result<Properties> {
         let metric = c_string(metric)?;
         let params = CUpti_Profiler_Host_GetMetricProperties_Params {
             pHostObject: self.object,
@@ -119,19 +100,14 @@ impl Host {
         }
     }
 
-    pub(super) fn evaluate(
-        &self,
-        data: &Image,
-        range: usize,
-        metrics: &[String],
-    ) -> Result<Vec<f64>> {
+    fn evaluate(&self, counters: Counters, metrics: &[String]) -> Result<Vec<f64>> {
         let names = Names::new(metrics)?;
         let mut values = vec![f64::NAN; metrics.len()];
         let params = CUpti_Profiler_Host_EvaluateToGpuValues_Params {
             pHostObject: self.object,
-            pCounterDataImage: data.as_ptr(),
-            counterDataImageSize: data.size(),
-            rangeIndex: range,
+            pCounterDataImage: counters.image.as_ptr(),
+            counterDataImageSize: counters.image.size(),
+            rangeIndex: counters.index,
             ppMetricNames: names.pointers.as_ptr(),
             numMetrics: metrics.len(),
             pMetricValues: values.as_mut_ptr(),
@@ -156,52 +132,49 @@ impl Drop for Host {
     }
 }
 
-impl Chip {
-    /// The hardware settings that count these metrics.
-    pub(super) fn configuration(&self, metrics: &[String]) -> Result<Image> {
-        // Metrics cannot be taken out of a host object again, so each list needs its own.
-        let host = Host::new(self)?;
-        let (cupti, names) = (host.cupti, Names::new(metrics)?);
-        let add = CUpti_Profiler_Host_ConfigAddMetrics_Params {
+/// The hardware settings that count these metrics.
+pub(super) fn configuration(chip: &Chip, metrics: &[String]) -> Result<Image> {
+    // Metrics cannot be taken out of a host object again, so each list needs its own.
+    let host = Host::new(chip)?;
+    let (cupti, names) = (host.cupti, Names::new(metrics)?);
+    let add = CUpti_Profiler_Host_ConfigAddMetrics_Params {
+        pHostObject: host.object,
+        ppMetricNames: names.pointers.as_ptr(),
+        numMetrics: metrics.len(),
+        ..Default::default()
+    };
+    let measure = CUpti_Profiler_Host_GetConfigImageSize_Params {
+        pHostObject: host.object,
+        ..Default::default()
+    };
+    // SAFETY: the object and names are live, and the image has the size that CUPTI asks for.
+    unsafe {
+        cupti.host.cuptiProfilerHostConfigAddMetrics.run(add)?;
+        let measured = cupti.host.cuptiProfilerHostGetConfigImageSize.run(measure)?;
+        let mut image = Image::zeroed(measured.configImageSize);
+        let fill = CUpti_Profiler_Host_GetConfigImage_Params {
             pHostObject: host.object,
-            ppMetricNames: names.pointers.as_ptr(),
-            numMetrics: metrics.len(),
-            ..Default::default()
-        };
-        let measure = CUpti_Profiler_Host_GetConfigImageSize_Params {
-            pHostObject: host.object,
-            ..Default::default()
-        };
-        // SAFETY: the object and names are live, and the image has the size that CUPTI asks for.
-        unsafe {
-            cupti.host.cuptiProfilerHostConfigAddMetrics.run(add)?;
-            let measured = cupti.host.cuptiProfilerHostGetConfigImageSize.run(measure)?;
-            let mut image = Image::zeroed(measured.configImageSize);
-            let fill = CUpti_Profiler_Host_GetConfigImage_Params {
-                pHostObject: host.object,
-                configImageSize: image.size(),
-                pConfigImage: image.as_mut_ptr(),
-                ..Default::default()
-            };
-            cupti.host.cuptiProfilerHostGetConfigImage.run(fill)?;
-            Ok(image)
-        }
-    }
-
-    /// How often the work must run to count these metrics; `None` if CUPTI cannot schedule them.
-    pub fn passes(&self, metrics: &[String]) -> Result<Option<usize>> {
-        let image = match self.configuration(metrics) {
-            Err(error) if error.is(CUptiResult::CUPTI_ERROR_NOT_SUPPORTED) => return Ok(None),
-            configuration => configuration?,
-        };
-        let params = CUpti_Profiler_Host_GetNumOfPasses_Params {
             configImageSize: image.size(),
-            pConfigImage: image.as_ptr(),
+            pConfigImage: image.as_mut_ptr(),
             ..Default::default()
         };
-        let cupti = Cupti::get()?;
-        // SAFETY: the image is live.
-        let out = unsafe { cupti.host.cuptiProfilerHostGetNumOfPasses.run(params) }?;
-        Ok(Some(out.numOfPasses))
+        cupti.host.cuptiProfilerHostGetConfigImage.run(fill)?;
+        Ok(image)
     }
+}
+
+pub(super) fn passes(chip: &Chip, metrics: &[String]) -> Result<Option<usize>> {
+    let image = match configuration(chip, metrics) {
+        Err(error) if error.is(CUptiResult::CUPTI_ERROR_NOT_SUPPORTED) => return Ok(None),
+        configuration => configuration?,
+    };
+    let params = CUpti_Profiler_Host_GetNumOfPasses_Params {
+        configImageSize: image.size(),
+        pConfigImage: image.as_ptr(),
+        ..Default::default()
+    };
+    let cupti = Cupti::get()?;
+    // SAFETY: the image is live.
+    let out = unsafe { cupti.host.cuptiProfilerHostGetNumOfPasses.run(params) }?;
+    Ok(Some(out.numOfPasses))
 }

@@ -1,5 +1,7 @@
 //! The opaque buffers in which CUPTI keeps configurations and counter data.
 
+use crate::error::Result;
+
 /// An 8-byte aligned buffer whose address stays the same when it moves.
 #[derive(Clone, PartialEq)]
 pub struct Image {
@@ -10,6 +12,13 @@ pub struct Image {
 impl Image {
     pub(super) fn zeroed(size: usize) -> Self {
         Self { words: vec![0; size.div_ceil(size_of::<u64>())], size }
+    }
+
+    /// Asks `copy` for the size with a null buffer, and then for the contents.
+    pub(super) fn fetch(copy: impl Fn(*mut u8, usize) -> Result<usize>) -> Result<Self> {
+        let mut image = Self::zeroed(copy(std::ptr::null_mut(), 0)?);
+        copy(image.as_mut_ptr(), image.size())?;
+        Ok(image)
     }
 
     pub(super) fn size(&self) -> usize {

@@ -1,25 +1,28 @@
 //! Safe wrappers of CUPTI and `libnvperf_host`.
 
 pub mod callbacks;
-pub mod host;
+pub mod chip;
+mod host;
 mod image;
+mod perfworks;
 pub mod range;
+pub mod recorder;
 pub mod sampling;
+pub mod session;
 pub mod totals;
 
 use std::ffi::{CString, c_char};
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use chip::Method;
 pub use image::Image;
 
 use crate::config::Config;
 use crate::cuda::Driver;
 use crate::error::{Code, Result};
 use crate::loader::{self, HOW_TO_CHOOSE_CUPTI};
-use crate::os::{images, memory};
 use crate::sys::profiler::*;
 use crate::sys::{self, call};
 
@@ -36,9 +39,10 @@ pub struct Cupti {
     range: sys::range::Api,
     sampling: sys::sampling::Api,
     callbacks: sys::callbacks::Api,
+    session: sys::session::Api,
     nvperf: sys::nvperf::Api,
+    perfworks: sys::perfworks::Api,
     is_profiler_ready: AtomicBool,
-    code: Vec<Range<usize>>,
 }
 
 impl Cupti {
@@ -62,58 +66,68 @@ impl Cupti {
             ))
         };
 
-        // SAFETY: this is CUPTI, the loader pins it, and the mark is never called.
-        let (profiler, host, range, sampling, callbacks, needs_driver) = unsafe {
-            (
-                sys::profiler::Api::resolve(&library),
-                sys::host::Api::resolve(&library),
-                sys::range::Api::resolve(&library),
-                sys::sampling::Api::resolve(&library),
-                sys::callbacks::Api::resolve(&library),
-                library.get::<*const ()>(NEEDS_DRIVER_MARK).is_ok(),
-            )
-        };
-        if !range.cuptiRangeProfilerEnable.exists() {
-            return Err(unusable(
-                "is too old: the Range Profiler needs CUPTI 12.6.80 (CUDA 12.6 Update 2) or later",
-            ));
-        }
+        // SAFETY: the mark is never called.
+        let needs_driver = unsafe { library.get::<*const ()>(NEEDS_DRIVER_MARK) }.is_ok();
         match driver {
             None if needs_driver => {
                 return Err(unusable(
                     "is release 13.2 or later, which works only with a driver and a GPU. To list \
-                     and plan without them, use 12.6.80 to 13.1",
+                     and plan without them, use 11.8 to 13.1",
                 ));
             }
             Some(driver) if needs_driver && driver.0 < 13 => return Err(newer_than_driver(driver)),
             _ => {}
         }
 
-        // SAFETY: this is libnvperf_host, and the loader pins it.
-        let nvperf = unsafe { sys::nvperf::Api::resolve(&loader::nvperf(&path)?) };
-        let mut api_version = 0;
+        let nvperf_library = loader::nvperf(&path)?;
+        // SAFETY: each table gets its own library, which the loader pins.
+        let mut cupti = unsafe {
+            Self {
+                path: path.clone(),
+                api_version: 0,
+                profiler: sys::profiler::Api::resolve(&library),
+                host: sys::host::Api::resolve(&library),
+                range: sys::range::Api::resolve(&library),
+                sampling: sys::sampling::Api::resolve(&library),
+                callbacks: sys::callbacks::Api::resolve(&library),
+                session: sys::session::Api::resolve(&library),
+                nvperf: sys::nvperf::Api::resolve(&nvperf_library),
+                perfworks: sys::perfworks::Api::resolve(&nvperf_library),
+                is_profiler_ready: AtomicBool::new(false),
+            }
+        };
+        if !cupti.offers(Method::Ranges) && !cupti.offers(Method::Sessions) {
+            return Err(unusable(
+                "is too old: it lacks the Range Profiler and the metrics evaluator. Use 11.8 or later",
+            ));
+        }
         // SAFETY: the pointer is to a live integer.
-        unsafe { call!(profiler, cuptiGetVersion(&mut api_version)) }?;
-        // Releases before 13 number their API 1, 2, 3 and so on; later ones write 130000.
-        let major = (api_version / 10_000).max(12);
-        if let Some(driver) = driver.filter(|driver| driver.0 < major) {
+        unsafe { call!(cupti.profiler, cuptiGetVersion(&mut cupti.api_version)) }?;
+        if let Some(driver) = driver.filter(|driver| driver.0 < cupti.major_release()) {
             return Err(newer_than_driver(driver));
         }
-        totals::initialize(&nvperf)?;
-        let is_profiler_ready = AtomicBool::new(false);
-        let code = images::find(loader::CUPTI).map(|image| image.code).unwrap_or_default();
-        Ok(Self {
-            path,
-            api_version,
-            profiler,
-            host,
-            range,
-            sampling,
-            callbacks,
-            nvperf,
-            is_profiler_ready,
-            code,
-        })
+        totals::initialize(&cupti.nvperf)?;
+        Ok(cupti)
+    }
+
+    /// Releases before 13 number their API 1, 2, 3 and so on; later ones write 130000.
+    pub fn major_release(&self) -> u32 {
+        match self.api_version {
+            ..=18 => 11,
+            version => (version / 10_000).max(12),
+        }
+    }
+
+    /// Goes by symbols, because releases with one version number differ.
+    pub fn offers(&self, method: Method) -> bool {
+        match method {
+            Method::Ranges => self.range.cuptiRangeProfilerEnable.exists(),
+            Method::Samples => self.sampling.cuptiPmSamplingEnable.exists(),
+            Method::Sessions => {
+                self.session.cuptiProfilerBeginSession.exists()
+                    && self.perfworks.NVPW_CUDA_MetricsEvaluator_Initialize.exists()
+            }
+        }
     }
 
     /// Must be tried before any host call, which works afterwards even if this fails.
@@ -126,16 +140,6 @@ impl Cupti {
         Ok(())
     }
 
-    /// For a forked child that is exiting. Once the parent has counted, CUPTI's exit handler
-    /// touches GPU memory that a child does not inherit, and crashes. Handlers cannot be
-    /// unregistered, and ending the child at once would skip the program's own.
-    pub fn disarm_exit_handlers(&self) {
-        for segment in &self.code {
-            // SAFETY: CUPTI is of no use in a child, and this process is ending.
-            unsafe { memory::blank_code(segment.clone()) };
-        }
-    }
-
     pub fn chip_of(&self, device: usize) -> Result<String> {
         let params = CUpti_Device_GetChipName_Params { deviceIndex: device, ..Default::default() };
         // SAFETY: the parameters hold no pointers, and the name is a static string.
@@ -144,6 +148,13 @@ impl Cupti {
             Ok(sys::text(params.pChipName))
         }
     }
+}
+
+/// # Safety
+/// `array` holds `count` C strings.
+unsafe fn texts(array: *const *const c_char, count: usize) -> Vec<String> {
+    // SAFETY: as the caller promises.
+    (0..count).map(|index| unsafe { sys::text(*array.add(index)) }).collect()
 }
 
 fn c_string(text: &str) -> Result<CString> {

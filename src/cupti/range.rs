@@ -2,8 +2,9 @@
 
 use std::ffi::c_void;
 
-use super::host::Chip;
-use super::totals::{Counters, Totals};
+use super::chip::Chip;
+use super::host;
+use super::recorder::{RangeData, Recorder};
 use super::{Cupti, Image, Names, c_string};
 use crate::cuda::Context;
 use crate::error::{Code, Result};
@@ -11,18 +12,12 @@ use crate::sys::cuda::CUcontext;
 use crate::sys::range::*;
 use crate::sys::{call, release};
 
-/// Owns the GPU's counters from its first start until it is dropped.
-///
-/// Once its context is destroyed, every call crashes, the destructor's too: forget it instead.
 pub struct RangeProfiler {
     cupti: &'static Cupti,
     object: *mut c_void,
     /// CUPTI keeps pointers to the configuration and the data.
     configuration: Image,
-    data: Image,
-    blank: Image,
-    /// How many ranges `data` holds.
-    decoded: usize,
+    data: RangeData,
 }
 
 // SAFETY: the object may be used from any thread, and `RangeProfiler` is not `Sync`.
@@ -38,7 +33,7 @@ impl RangeProfiler {
     ) -> Result<Self> {
         let cupti = Cupti::get()?;
         cupti.initialize_profiler()?;
-        let configuration = chip.configuration(metrics)?;
+        let configuration = host::configuration(chip, metrics)?;
         let params = CUpti_RangeProfiler_Enable_Params {
             ctx: context.address as CUcontext,
             ..Default::default()
@@ -49,9 +44,7 @@ impl RangeProfiler {
             cupti,
             object: enabled.pRangeProfilerObject,
             configuration,
-            data: Image::zeroed(0),
-            blank: Image::zeroed(0),
-            decoded: 0,
+            data: RangeData::new(Image::zeroed(0)),
         };
         profiler.configure(metrics, capacity)?;
         Ok(profiler)
@@ -73,17 +66,17 @@ impl RangeProfiler {
                     maxNumRangeTreeNodes: capacity as u32,
                 }
             )?;
-            self.data = Image::zeroed(measured.counterDataSize);
+            let mut blank = Image::zeroed(measured.counterDataSize);
             call!(
                 self.cupti.range,
                 cuptiRangeProfilerCounterDataImageInitialize,
                 CUpti_RangeProfiler_CounterDataImage_Initialize_Params {
                     pRangeProfilerObject: self.object,
-                    counterDataSize: self.data.size(),
-                    pCounterData: self.data.as_mut_ptr(),
+                    counterDataSize: blank.size(),
+                    pCounterData: blank.as_mut_ptr(),
                 }
             )?;
-            self.blank = self.data.clone();
+            self.data = RangeData::new(blank);
             call!(
                 self.cupti.range,
                 cuptiRangeProfilerSetConfig,
@@ -91,8 +84,8 @@ impl RangeProfiler {
                     pRangeProfilerObject: self.object,
                     configSize: self.configuration.size(),
                     pConfig: self.configuration.as_ptr(),
-                    counterDataImageSize: self.data.size(),
-                    pCounterDataImage: self.data.as_mut_ptr(),
+                    counterDataImageSize: self.data.image.size(),
+                    pCounterDataImage: self.data.image.as_mut_ptr(),
                     range: CUPTI_UserRange,
                     replayMode: CUPTI_UserReplay,
                     maxRangesPerPass: capacity,
@@ -104,11 +97,11 @@ impl RangeProfiler {
         }
         Ok(())
     }
+}
 
-    /// Discards the decoded ranges: decoding on top of them would average the two.
-    pub fn start(&mut self) -> Result<()> {
-        self.data.restore(&self.blank);
-        self.decoded = 0;
+impl Recorder for RangeProfiler {
+    fn start(&mut self) -> Result<()> {
+        self.data.clear();
         // SAFETY: the object is live.
         unsafe {
             call!(
@@ -120,8 +113,7 @@ impl RangeProfiler {
         .map(drop)
     }
 
-    /// Ranges need distinct numbers, or CUPTI merges them.
-    pub fn push(&mut self, number: usize) -> Result<()> {
+    fn push(&mut self, number: usize) -> Result<()> {
         let name = c_string(&number.to_string())?;
         // SAFETY: the object and the name are live.
         unsafe {
@@ -137,7 +129,7 @@ impl RangeProfiler {
         .map(drop)
     }
 
-    pub fn pop(&mut self) -> Result<()> {
+    fn pop(&mut self) -> Result<()> {
         // SAFETY: the object is live.
         unsafe {
             call!(
@@ -149,11 +141,11 @@ impl RangeProfiler {
         .map(drop)
     }
 
-    /// Stops and decodes the `expected` ranges. CUPTI can drop ranges without saying so.
-    pub fn stop(&mut self, expected: usize) -> Result<()> {
+    /// CUPTI can drop ranges without saying so.
+    fn stop(&mut self, expected: usize) -> Result<()> {
         let count = CUpti_RangeProfiler_GetCounterDataInfo_Params {
-            pCounterDataImage: self.data.as_ptr(),
-            counterDataImageSize: self.data.size(),
+            pCounterDataImage: self.data.image.as_ptr(),
+            counterDataImageSize: self.data.image.size(),
             ..Default::default()
         };
         // SAFETY: the object and its data image are live.
@@ -176,17 +168,12 @@ impl RangeProfiler {
                 "cuptiRangeProfilerDecodeData delivered {decoded} of {expected} ranges and dropped {dropped}"
             )));
         }
-        self.decoded = decoded;
+        self.data.decoded = decoded;
         Ok(())
     }
 
-    pub fn range(&self, index: usize) -> Counters<'_> {
-        assert!(index < self.decoded, "range {index} has not been decoded");
-        Counters { image: &self.data, index }
-    }
-
-    pub fn new_totals(&self) -> Result<Totals> {
-        Totals::new(&self.blank)
+    fn data(&self) -> &RangeData {
+        &self.data
     }
 }
 

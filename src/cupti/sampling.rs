@@ -4,8 +4,9 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::host::Chip;
-use super::totals::{Counters, Totals};
+use super::chip::Chip;
+use super::host;
+use super::totals::Counters;
 use super::{Cupti, Image, Names};
 use crate::constants::CUptiResult;
 use crate::error::{Code, Error, Result};
@@ -34,11 +35,6 @@ impl Samples {
     pub fn get(&self, index: usize) -> Counters<'_> {
         assert!(index < self.count, "sample {index} has not been decoded");
         Counters { image: &self.image, index }
-    }
-
-    /// These must be empty.
-    pub fn new_totals(&self) -> Result<Totals> {
-        Totals::new(&self.image)
     }
 }
 
@@ -93,7 +89,7 @@ impl Sampler {
     ) -> Result<Self> {
         let cupti = Cupti::get()?;
         cupti.initialize_profiler()?;
-        let configuration = chip.configuration(metrics)?;
+        let configuration = host::configuration(chip, metrics)?;
         let params = CUpti_PmSampling_Enable_Params { deviceIndex: device, ..Default::default() };
         // SAFETY: no pointers go in.
         let object = unsafe { cupti.sampling.cuptiPmSamplingEnable.run(params) }?.pPmSamplingObject;

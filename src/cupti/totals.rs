@@ -5,11 +5,11 @@
 
 use std::ffi::c_void;
 
-use super::host::{Chip, Host};
+use super::chip::{Chip, Metrics};
 use super::{Cupti, Image};
 use crate::error::Result;
 use crate::sys::nvperf::*;
-use crate::sys::release;
+use crate::sys::{call, release};
 
 pub(super) fn initialize(api: &Api) -> Result<()> {
     // SAFETY: the parameters hold no pointers.
@@ -21,6 +21,61 @@ pub(super) fn initialize(api: &Api) -> Result<()> {
 pub struct Counters<'a> {
     pub(super) image: &'a Image,
     pub(super) index: usize,
+}
+
+const RANGE_NAME_BYTES: u32 = 16;
+
+/// An image with room for one sum of the same counters.
+fn empty_copy(api: &Api, decoded: &Image, prefix: &Image) -> Result<Image> {
+    // SAFETY: the source and its prefix are live, and the copy has the size that is asked for.
+    unsafe {
+        let measured = call!(
+            api,
+            NVPW_CounterData_CalculateCounterDataImageCopySize,
+            NVPW_CounterData_CalculateCounterDataImageCopySize_Params {
+                pCounterDataPrefix: prefix.as_ptr(),
+                counterDataPrefixSize: prefix.size(),
+                maxNumRanges: 1,
+                maxNumRangeTreeNodes: 1,
+                maxRangeNameLength: RANGE_NAME_BYTES,
+                pCounterDataSrc: decoded.as_ptr(),
+            }
+        )?;
+        let mut copy = Image::zeroed(measured.copyDataImageCounterSize);
+        call!(
+            api,
+            NVPW_CounterData_InitializeCounterDataImageCopy,
+            NVPW_CounterData_InitializeCounterDataImageCopy_Params {
+                pCounterDataPrefix: prefix.as_ptr(),
+                counterDataPrefixSize: prefix.size(),
+                maxNumRanges: 1,
+                maxNumRangeTreeNodes: 1,
+                maxRangeNameLength: RANGE_NAME_BYTES,
+                pCounterDataSrc: decoded.as_ptr(),
+                pCounterDataDst: copy.as_mut_ptr(),
+            }
+        )?;
+        Ok(copy)
+    }
+}
+
+fn prefix_of(api: &Api, decoded: &Image) -> Result<Image> {
+    Image::fetch(|buffer, size| {
+        // SAFETY: the source is live, and `fetch` passes null or a buffer of that size.
+        let out = unsafe {
+            call!(
+                api,
+                NVPW_CounterData_ExtractCounterDataPrefix,
+                NVPW_CounterData_ExtractCounterDataPrefix_Params {
+                    pCounterDataSrc: decoded.as_ptr(),
+                    counterDataSrcSize: decoded.size(),
+                    pCounterDataPrefix: buffer,
+                    counterDataPrefixSize: size,
+                }
+            )
+        }?;
+        Ok(out.counterDataPrefixSize)
+    })
 }
 
 /// A running sum. It may be given counters of another configuration, and takes those it has.
@@ -35,9 +90,9 @@ pub struct Totals {
 unsafe impl Send for Totals {}
 
 impl Totals {
-    pub(super) fn new(blank: &Image) -> Result<Self> {
+    fn new(pattern: &Image) -> Result<Self> {
         let api = &Cupti::get()?.nvperf;
-        let mut image = blank.clone();
+        let mut image = pattern.clone();
         let params = NVPW_CounterDataCombiner_Create_Params {
             pCounterDataDst: image.as_mut_ptr(),
             ..Default::default()
@@ -88,27 +143,38 @@ impl Drop for Totals {
     }
 }
 
-/// Computes metrics for one GPU.
+/// Makes and evaluates the sums of one configuration on one GPU.
 ///
-/// A host object takes the GPU's unit counts from the first image that it evaluates, for good.
-/// Sums lack them, so an object that saw a sum first would give NaN ever after.
+/// Formulas need the GPU's unit counts, or they give NaN. Only an image that was decoded into has
+/// those, so sums begin as empty copies of the first such image.
 pub struct Evaluator {
-    host: Host,
-    /// What to evaluate in order to learn the GPU; `None` once that is done.
-    lesson: Option<Vec<String>>,
+    formulas: Box<dyn Metrics>,
+    /// The header that names the counters, where CUPTI is too old to take it from an image.
+    prefix: Option<Image>,
+    pattern: Option<Image>,
 }
 
 impl Evaluator {
-    pub fn new(chip: &Chip, metrics: &[String]) -> Result<Self> {
-        Ok(Self { host: Host::new(chip)?, lesson: Some(metrics.to_vec()) })
+    pub fn new(chip: &Chip, prefix: Option<Image>) -> Result<Self> {
+        Ok(Self { formulas: chip.metrics()?, prefix, pattern: None })
     }
 
-    /// Must be shown counters straight from the hardware before it evaluates a sum.
+    /// Must be shown counters straight from the hardware before it can make a sum.
     pub fn learn_the_gpu(&mut self, decoded: Counters) -> Result<()> {
-        self.lesson.take().map_or(Ok(()), |metrics| self.evaluate(decoded, &metrics).map(drop))
+        if self.pattern.is_none() {
+            let api = &Cupti::get()?.nvperf;
+            let prefix = self.prefix.take().map_or_else(|| prefix_of(api, decoded.image), Ok)?;
+            self.formulas.learn_the_gpu(decoded)?;
+            self.pattern = Some(empty_copy(api, decoded.image, &prefix)?);
+        }
+        Ok(())
+    }
+
+    pub fn new_totals(&self) -> Result<Totals> {
+        Totals::new(self.pattern.as_ref().expect("counters have been decoded"))
     }
 
     pub fn evaluate(&self, counters: Counters, metrics: &[String]) -> Result<Vec<f64>> {
-        self.host.evaluate(counters.image, counters.index, metrics)
+        self.formulas.evaluate(counters, metrics)
     }
 }

@@ -27,6 +27,9 @@ impl Inventory {
         if summary.is_empty() {
             summary = format!("a {} that CUPTI does not describe", event.kind);
         }
+        if event.needs_a_link() {
+            summary += " (reads fail where this link is not connected)";
+        }
         Ok(Description {
             summary,
             unit: properties.unit,

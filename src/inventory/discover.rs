@@ -7,13 +7,16 @@ use super::{Device, Inventory};
 use crate::backend::{self, Backend};
 use crate::config::Config;
 use crate::cuda::{Driver, Gpu, Version};
-use crate::cupti::{Cupti, host};
+use crate::cupti::Cupti;
 use crate::error::{Code, Error, Result};
 
-const OLDEST_CAPABILITY: Version = Version(7, 5);
+const OLDEST_CAPABILITY: Version = Version(7, 0);
+/// CUDA 13 dropped the GPUs before this.
+const OLDEST_IN_CUDA_13: Version = Version(7, 5);
 
 /// CUPTI names a GPU's chip only to users who may count, but the others can still list events.
-const CHIP_BY_CAPABILITY: [(Version, &str); 11] = [
+const CHIP_BY_CAPABILITY: [(Version, &str); 12] = [
+    (Version(7, 0), "GV100"),
     (Version(7, 5), "TU102"),
     (Version(8, 0), "GA100"),
     (Version(8, 6), "GA102"),
@@ -40,13 +43,6 @@ impl Inventory {
         if let Err(error) = Cupti::get()?.initialize_profiler() {
             log::debug!("listing goes on although {error}");
         }
-        let known = host::known_chips()?;
-        if !known.iter().any(|name| name == chip) {
-            let known = known.join(" ");
-            return Err(
-                Code::Invalid.because(format!("CUPTI knows no chip {chip:?}; it knows {known}"))
-            );
-        }
         Ok(Self::new(vec![Device { gpu: None, backend: Ok(backend::for_chip(chip)?) }]))
     }
 
@@ -71,6 +67,12 @@ impl Inventory {
         let mut backend_of = |ordinal: usize, gpu: &Gpu| {
             if gpu.capability < OLDEST_CAPABILITY {
                 return Err(too_old(ordinal, gpu));
+            }
+            if gpu.capability < OLDEST_IN_CUDA_13 && cupti.major_release() >= 13 {
+                return Err(Code::Unsupported.because(format!(
+                    "GPU {ordinal} ({}) is too old for CUDA 13. Use a CUPTI of CUDA 11 or 12",
+                    gpu.name
+                )));
             }
             let chip = match &may_count {
                 Ok(()) => cupti.chip_of(ordinal),
@@ -109,8 +111,8 @@ fn guess_chip(gpu: &Gpu) -> Option<String> {
 
 fn too_old(ordinal: usize, gpu: &Gpu) -> Error {
     Code::Unsupported.because(format!(
-        "GPU {ordinal} ({}) is too old: it has compute capability {}, and the Range Profiler needs \
-         {OLDEST_CAPABILITY}. Use a Turing or later GPU",
+        "GPU {ordinal} ({}) is too old: it has compute capability {}, and cuptie needs \
+         {OLDEST_CAPABILITY}. Use a Volta or later GPU",
         gpu.name, gpu.capability
     ))
 }

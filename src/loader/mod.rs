@@ -11,9 +11,11 @@ use crate::config::Config;
 use crate::error::{Code, Result};
 use crate::os::{images, memory};
 
-pub const DRIVER: &str = "libcuda";
-pub const CUPTI: &str = "libcupti";
-pub const NVPERF: &str = "libnvperf_host";
+const DRIVER: &str = "libcuda";
+const CUPTI: &str = "libcupti";
+const NVPERF: &str = "libnvperf_host";
+
+pub const ALL: [&str; 3] = [DRIVER, CUPTI, NVPERF];
 
 pub const HOW_TO_CHOOSE_CUPTI: &str = "set PAPI_CUDA_ROOT to a CUDA toolkit, or PAPI_CUDA_CUPTI \
     to a folder with libcupti (`pip install nvidia-cuda-cupti` provides one)";

@@ -15,8 +15,7 @@ const USUAL_TOOLKITS: [&str; 5] = [
     "/opt/nvidia/hpc_sdk/Linux_*/*/cuda/*",
 ];
 
-/// Library names and the CUDA release that each belongs to, newest first. Those that are too old
-/// are here so that the user is told so.
+/// Library names and the CUDA release that each belongs to, newest first.
 const NAMES: [(&str, u32); 5] = [
     ("libcupti.so.13", 13),
     ("libcupti.so.12", 12),

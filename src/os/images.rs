@@ -4,12 +4,62 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 pub struct Image {
     pub path: PathBuf,
     pub code: Vec<Range<usize>>,
     /// Its zero-initialised data (`.bss`).
     pub zeroed_data: Range<usize>,
+    /// What its addresses are relative to.
+    base: usize,
+    dynamic_section: Range<usize>,
+}
+
+impl Image {
+    /// Keeps the dynamic linker from running this object's destructors when the process ends.
+    pub fn skip_destructors(&self) {
+        const DT_FINI: usize = 13;
+        const DT_FINI_ARRAYSZ: usize = 28;
+        extern "C" fn do_nothing() {}
+
+        let Range { start, end } = self.dynamic_section;
+        let first_page = start - start % super::memory::page_size();
+        // SAFETY: the section is an array of tags and values, of which we change two to others
+        // that are valid. It is made writable first, and the linker reads it only at the end.
+        unsafe {
+            if libc::mprotect(
+                first_page as *mut c_void,
+                end - first_page,
+                libc::PROT_READ | libc::PROT_WRITE,
+            ) != 0
+            {
+                return;
+            }
+            let entries = std::slice::from_raw_parts_mut(
+                start as *mut [usize; 2],
+                (end - start) / size_of::<[usize; 2]>(),
+            );
+            for [tag, value] in entries {
+                match *tag {
+                    DT_FINI => *value = (do_nothing as *const ()).addr().wrapping_sub(self.base),
+                    DT_FINI_ARRAYSZ => *value = 0,
+                    _ => {}
+                }
+            }
+        }
+    }
+}
+
+static REMEMBERED: OnceLock<Vec<Image>> = OnceLock::new();
+
+/// Looks the objects up now, for signal handlers and forked children, where `find` could block.
+pub fn remember(stems: &[&str]) {
+    REMEMBERED.get_or_init(|| stems.iter().filter_map(|stem| find(stem)).collect());
+}
+
+pub fn remembered() -> &'static [Image] {
+    REMEMBERED.get().map_or(&[], Vec::as_slice)
 }
 
 /// The first loaded object called `STEM.so*`, or `STEM-HASH.so*` as in Python wheels.
@@ -35,14 +85,23 @@ unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, search: *mut
     if !suffix.is_some_and(|suffix| suffix.starts_with(b".so") || suffix.starts_with(b"-")) {
         return 0;
     }
-    let mut image =
-        Image { path: OsStr::from_bytes(path).into(), code: Vec::new(), zeroed_data: 0..0 };
+    let mut image = Image {
+        path: OsStr::from_bytes(path).into(),
+        code: Vec::new(),
+        zeroed_data: 0..0,
+        base: info.dlpi_addr as usize,
+        dynamic_section: 0..0,
+    };
     // SAFETY: the object has this many program headers.
     let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-    for segment in headers.iter().filter(|header| header.p_type == libc::PT_LOAD) {
+    for segment in headers {
         let start = (info.dlpi_addr + segment.p_vaddr) as usize;
         let end = start + segment.p_memsz as usize;
-        if segment.p_flags & libc::PF_X != 0 {
+        if segment.p_type == libc::PT_DYNAMIC {
+            image.dynamic_section = start..end;
+        } else if segment.p_type != libc::PT_LOAD {
+            continue;
+        } else if segment.p_flags & libc::PF_X != 0 {
             image.code.push(start..end);
         } else if segment.p_memsz > segment.p_filesz {
             image.zeroed_data = start + segment.p_filesz as usize..end;

@@ -1,4 +1,4 @@
-//! Changes to the pages of loaded libraries.
+//! Returns memory that holds only zeros to the kernel.
 
 use std::ffi::c_void;
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::ops::Range;
 /// Shorter runs are left alone: they are ordinary variables, not tables.
 const SHORTEST_RUN_BYTES: usize = 64 << 10;
 
-fn page_size() -> usize {
+pub(super) fn page_size() -> usize {
     // SAFETY: no preconditions.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
@@ -39,33 +39,6 @@ pub unsafe fn drop_zero_pages(range: Range<usize>) {
             unsafe { libc::madvise(address as *mut c_void, bytes, libc::MADV_DONTNEED) };
         }
         address += bytes;
-    }
-}
-
-/// Replaces code with return instructions, so that whatever calls into it comes straight back.
-///
-/// # Safety
-/// `range` is a code segment with pages of its own, on which nothing depends any longer.
-pub unsafe fn blank_code(range: Range<usize>) {
-    #[cfg(target_arch = "x86_64")]
-    const RETURN: u32 = 0xC3C3_C3C3;
-    #[cfg(target_arch = "aarch64")]
-    const RETURN: u32 = 0xD65F_03C0;
-
-    let start = range.start - range.start % page_size();
-    let length = range.end.next_multiple_of(page_size()) - start;
-    let (writable, anonymous) =
-        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: the new pages are ours, and take the old ones' place only once they can be run.
-    unsafe {
-        let pages = libc::mmap(std::ptr::null_mut(), length, writable, anonymous, -1, 0);
-        if pages == libc::MAP_FAILED {
-            return;
-        }
-        std::slice::from_raw_parts_mut(pages.cast(), length / size_of_val(&RETURN)).fill(RETURN);
-        if libc::mprotect(pages, length, libc::PROT_READ | libc::PROT_EXEC) == 0 {
-            libc::mremap(pages, length, length, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, start);
-        }
     }
 }
 

@@ -2,8 +2,6 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::ops::Range;
-use std::sync::OnceLock;
 
 use super::images;
 
@@ -19,16 +17,8 @@ unsafe extern "C" {
     fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
 }
 
-static LOCKING_CODE: OnceLock<Vec<Range<usize>>> = OnceLock::new();
-
-/// Names the loaded libraries that we call and that take locks.
-pub fn avoid_interrupting(libraries: &[&str]) {
-    let images = libraries.iter().filter_map(|stem| images::find(stem));
-    LOCKING_CODE.get_or_init(|| images.flat_map(|image| image.code).collect());
-}
-
-/// Whether this thread is in a handler that interrupted those libraries or the allocator.
-/// It neither allocates nor locks.
+/// Whether this thread is in a handler that interrupted a remembered library or the
+/// allocator. It neither allocates nor locks.
 pub fn interrupted_a_lock_holder() -> bool {
     let mut walk = Walk::default();
     if blocks_any_signal() {
@@ -78,6 +68,6 @@ fn is_allocator(function: usize) -> bool {
 }
 
 fn is_locking(address: usize) -> bool {
-    let mut code = LOCKING_CODE.get().into_iter().flatten();
+    let mut code = images::remembered().iter().flat_map(|image| &image.code);
     code.any(|range| range.contains(&address))
 }

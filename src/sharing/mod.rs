@@ -17,9 +17,9 @@ use std::sync::OnceLock;
 pub use window::Window;
 
 use crate::config::Callbacks;
-use crate::cupti::Cupti;
 use crate::error::{Code, Result};
 use crate::inventory::Inventory;
+use crate::os::images::{self, Image};
 use crate::os::process;
 use crate::os::thread::Thread;
 use station::Station;
@@ -55,7 +55,9 @@ pub fn shut_down() {
 extern "C" fn settle_before_exit() {
     let has_counted = stations().iter().any(Station::was_used);
     if has_counted && process::is_forked_child() {
-        Cupti::get().into_iter().for_each(Cupti::disarm_exit_handlers);
+        // Once the parent has counted, the driver's destructor reads GPU memory that a child does
+        // not inherit, and crashes.
+        images::remembered().iter().for_each(Image::skip_destructors);
     } else if has_counted
         && let Ok(thread) = Thread::spawn(|| stations().iter().for_each(Station::retire))
     {

@@ -58,7 +58,7 @@ impl Tally {
     fn add(&mut self, collector: &dyn Collector, intervals: &[usize]) -> Result<()> {
         let totals = match &mut self.totals {
             Some(totals) => totals,
-            empty => empty.insert(collector.new_totals()?),
+            empty => empty.insert(collector.evaluator().new_totals()?),
         };
         for &index in intervals {
             totals.add(collector.interval(index))?;

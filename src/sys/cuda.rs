@@ -25,6 +25,7 @@ functions! { Api -> CUresult {
     cuDevicePrimaryCtxRelease_v2(c_int);
     cuCtxGetCurrent(*mut CUcontext);
     cuCtxGetDevice(*mut c_int);
+    cuCtxGetApiVersion(CUcontext, *mut c_uint);
     cuCtxGetId(CUcontext, *mut u64);
     cuCtxPushCurrent_v2(CUcontext);
     cuCtxPopCurrent_v2(*mut CUcontext);

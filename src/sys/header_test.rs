@@ -11,7 +11,7 @@ const MATCHES: &str = "
 #include <cstdint>
 #include <type_traits>
 using c_void = void; using c_char = char; using c_int = int; using c_uint = unsigned;
-using u8 = uint8_t; using u16 = uint16_t; using u32 = uint32_t; using u64 = uint64_t;
+using i8 = int8_t; using u8 = uint8_t; using u16 = uint16_t; using u32 = uint32_t; using u64 = uint64_t;
 using usize = size_t; using f64 = double;
 template <class T> constexpr bool is_number = std::is_integral_v<T> || std::is_enum_v<T>;
 template <class Ours, class Theirs> constexpr bool matches() {
@@ -49,7 +49,15 @@ macro_rules! module {
     };
 }
 
-const IN_EVERY_RELEASE: [Module; 4] = [
+const IN_EVERY_RELEASE: [Module; 7] = [
+    module!(perfworks, "nvperf_host.h", "nvperf_cuda_host.h"),
+    Module { headers: &[], functions: &[], fields: perfworks::records::FIELDS, constants: &[] },
+    Module {
+        headers: &["cupti_profiler_target.h"],
+        functions: session::FUNCTIONS,
+        fields: session::FIELDS,
+        constants: &[],
+    },
     Module {
         headers: &["cuda.h"],
         functions: cuda::FUNCTIONS,
@@ -94,13 +102,21 @@ fn check<'a>(header_set: &str, modules: impl IntoIterator<Item = &'a Module>, ab
             let arguments: Vec<_> = arguments.iter().map(|argument| in_cxx(argument)).collect();
             require(format!("calls(({status} (*)({}))nullptr, &{name})", arguments.join(", ")));
         }
-        for Field { owner, name, offset, rust_type } in module.fields {
+        for Field { owner, name, offset, rust_type } in module
+            .fields
+            .iter()
+            .filter(|field| !absent.contains(&field.owner.trim_end_matches("_Params")))
+        {
             require(format!("offsetof({owner}, {name}) == {offset}"));
             require(format!("matches<{}, decltype({owner}::{name})>()", in_cxx(rust_type)));
         }
         for (name, value) in module.constants {
             require(format!("{name} == {value}"));
         }
+    }
+    for (number, name) in perfworks::SUBMETRICS.iter().enumerate() {
+        let name = name.replace('.', "_").to_uppercase();
+        writeln!(source, "static_assert(NVPW_SUBMETRIC_{name} == {number});").unwrap();
     }
 
     let fetched = Command::new("scripts/fetch-nvidia.sh").arg(header_set).output().unwrap();
@@ -128,7 +144,11 @@ fn declarations_match_cuda_12_6() {
 
 #[test]
 fn declarations_match_cuda_11_8() {
-    check("headers-11.8", &IN_EVERY_RELEASE, &["cuCtxGetId"]);
+    check(
+        "headers-11.8",
+        &IN_EVERY_RELEASE,
+        &["cuCtxGetId", "NVPW_CounterData_ExtractCounterDataPrefix"],
+    );
 }
 
 #[test]

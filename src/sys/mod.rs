@@ -32,7 +32,7 @@ macro_rules! structs {
         $(#[repr(C)] pub struct $name { $(pub $field: $type,)* })*
 
         #[cfg(test)]
-        pub const FIELDS: &[super::Field] = &[$($(super::Field {
+        pub const FIELDS: &[crate::sys::Field] = &[$($(crate::sys::Field {
             owner: stringify!($name),
             name: stringify!($field),
             offset: std::mem::offset_of!($name, $field),
@@ -94,9 +94,11 @@ mod function;
 mod header_test;
 pub mod host;
 pub mod nvperf;
+pub mod perfworks;
 pub mod profiler;
 pub mod range;
 pub mod sampling;
+pub mod session;
 
 pub(crate) use function::call;
 pub use function::{Function, release, text};

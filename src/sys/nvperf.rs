@@ -6,6 +6,30 @@ pub type NVPA_Status = u32;
 
 params! {
     NVPW_InitializeHost_Params {}
+    NVPW_CounterData_ExtractCounterDataPrefix_Params {
+        pCounterDataSrc: *const u8,
+        counterDataSrcSize: usize,
+        pCounterDataPrefix: *mut u8,
+        counterDataPrefixSize: usize,
+    }
+    NVPW_CounterData_CalculateCounterDataImageCopySize_Params {
+        pCounterDataPrefix: *const u8,
+        counterDataPrefixSize: usize,
+        maxNumRanges: u32,
+        maxNumRangeTreeNodes: u32,
+        maxRangeNameLength: u32,
+        pCounterDataSrc: *const u8,
+        copyDataImageCounterSize: usize,
+    }
+    NVPW_CounterData_InitializeCounterDataImageCopy_Params {
+        pCounterDataPrefix: *const u8,
+        counterDataPrefixSize: usize,
+        maxNumRanges: u32,
+        maxNumRangeTreeNodes: u32,
+        maxRangeNameLength: u32,
+        pCounterDataSrc: *const u8,
+        pCounterDataDst: *mut u8,
+    }
     NVPW_CounterDataCombiner_Create_Params {
         pCounterDataDst: *mut u8,
         pCounterDataCombiner: *mut c_void,
@@ -27,6 +51,13 @@ params! {
 
 functions! { Api -> NVPA_Status {
     NVPW_InitializeHost(*mut NVPW_InitializeHost_Params);
+    NVPW_CounterData_ExtractCounterDataPrefix(*mut NVPW_CounterData_ExtractCounterDataPrefix_Params);
+    NVPW_CounterData_CalculateCounterDataImageCopySize(
+        *mut NVPW_CounterData_CalculateCounterDataImageCopySize_Params
+    );
+    NVPW_CounterData_InitializeCounterDataImageCopy(
+        *mut NVPW_CounterData_InitializeCounterDataImageCopy_Params
+    );
     NVPW_CounterDataCombiner_Create(*mut NVPW_CounterDataCombiner_Create_Params);
     NVPW_CounterDataCombiner_Destroy(*mut NVPW_CounterDataCombiner_Destroy_Params);
     NVPW_CounterDataCombiner_CreateRange(*mut NVPW_CounterDataCombiner_CreateRange_Params);

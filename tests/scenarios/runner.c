@@ -4,6 +4,7 @@
  * SCENARIO_SECONDS is how long each may take. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <execinfo.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <sys/mman.h>
@@ -125,6 +126,13 @@ static void check_needs(int needs, int is_named)
         skip("runs only when named");
 }
 
+static void show_crash(int signal)
+{
+    void *frames[64];
+    backtrace_symbols_fd(frames, backtrace(frames, 64), STDERR_FILENO);
+    raise(signal);
+}
+
 /* Returns the child's wait status, with its stderr in `log`. */
 static int run(const struct scenario *scenario, int is_named, int log)
 {
@@ -138,6 +146,7 @@ static int run(const struct scenario *scenario, int is_named, int log)
         sigprocmask(SIG_SETMASK, &previous, NULL);
         setpgid(0, 0);
         dup2(log, STDERR_FILENO);
+        sigaction(SIGSEGV, &(struct sigaction){.sa_handler = show_crash, .sa_flags = SA_RESETHAND}, NULL);
         check_needs(scenario->needs, is_named);
         scenario->body();
         exit(EXIT_SUCCESS);

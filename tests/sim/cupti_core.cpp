@@ -5,18 +5,10 @@
 #include <cstdlib>
 
 #include "image.h"
-#include "sim.h"
 
 using namespace sim;
 
 static std::atomic<bool> was_initialized, has_shut_down;
-
-static void shut_down()
-{
-    if (!has_driver_started() && sim_calls("cuptiRangeProfilerStart"))
-        crash("CUPTI's exit handler ran in the child of a process that has counted");
-    has_shut_down = true;
-}
 
 CUptiResult sim::profiler_state()
 {
@@ -35,7 +27,7 @@ CUptiResult cuptiGetVersion(uint32_t *version)
 CUptiResult cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params *)
 {
     if (!was_initialized.exchange(true))
-        atexit(shut_down);
+        atexit([] { has_shut_down = true; });
     SIM_ENTER(CUPTI_ERROR_UNKNOWN);
     if (!has_driver_started())
         return CUPTI_ERROR_UNKNOWN;

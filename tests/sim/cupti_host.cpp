@@ -106,8 +106,6 @@ struct Request {
 struct CUpti_Profiler_Host_Object {
     std::vector<const char *> names[CUPTI_METRIC_TYPE__COUNT];
     Configuration configuration{0, 1};
-    // The first image that is evaluated decides for good.
-    enum { UNDECIDED, KNOWS_GPU, LACKS_GPU } knowledge = UNDECIDED;
 };
 
 bool sim::counters_of(const char *const *metrics, size_t count, Mask &counters)
@@ -223,15 +221,12 @@ CUptiResult cuptiProfilerHostGetNumOfPasses(CUpti_Profiler_Host_GetNumOfPasses_P
 CUptiResult cuptiProfilerHostEvaluateToGpuValues(CUpti_Profiler_Host_EvaluateToGpuValues_Params *params)
 {
     CUPTI_ENTER(CUpti_Profiler_Host_EvaluateToGpuValues_Params, params);
-    auto *host = params->pHostObject;
     const Image *image = Image::at(params->pCounterDataImage);
     if (params->rangeIndex >= image->count)
         return CUPTI_ERROR_INVALID_PARAMETER;
-    if (host->knowledge == host->UNDECIDED)
-        host->knowledge = image->describes_gpu ? host->KNOWS_GPU : host->LACKS_GPU;
     for (size_t index = 0; index < params->numMetrics; index++) {
         double value = Request(params->ppMetricNames[index]).evaluate(image->ranges()[params->rangeIndex]);
-        params->pMetricValues[index] = host->knowledge == host->KNOWS_GPU ? value : NAN;
+        params->pMetricValues[index] = image->describes_gpu ? value : NAN;
     }
     return CUPTI_SUCCESS;
 }

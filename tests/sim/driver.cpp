@@ -178,6 +178,13 @@ bool Context::wait_holding(std::unique_lock<std::mutex> &held)
     return !break_captures(this) && !is_faulted;
 }
 
+// It is both a destructor and, through the linker's -fini, the older kind of one.
+extern "C" __attribute__((destructor)) void sim_driver_finish()
+{
+    if (!has_driver_started() && (sim_calls("cuptiRangeProfilerStart") || sim_calls("cuptiProfilerBeginPass")))
+        crash("the driver's destructor ran in the child of a process that has counted");
+}
+
 void sim_fault_context() { current()->is_faulted = true; }
 
 #define ENTER()                                  \

@@ -15,6 +15,32 @@ NVPA_Status NVPW_InitializeHost(NVPW_InitializeHost_Params *)
     return NVPA_STATUS_SUCCESS;
 }
 
+// A prefix is the set of counters.
+NVPA_Status NVPW_CounterData_ExtractCounterDataPrefix(NVPW_CounterData_ExtractCounterDataPrefix_Params *params)
+{
+    SIM_ENTER(NVPA_STATUS_ERROR);
+    params->counterDataPrefixSize = sizeof(Mask);
+    if (params->pCounterDataPrefix)
+        memcpy(params->pCounterDataPrefix, &Image::at(params->pCounterDataSrc)->counters, sizeof(Mask));
+    return NVPA_STATUS_SUCCESS;
+}
+
+NVPA_Status NVPW_CounterData_CalculateCounterDataImageCopySize(NVPW_CounterData_CalculateCounterDataImageCopySize_Params *params)
+{
+    SIM_ENTER(NVPA_STATUS_ERROR);
+    params->copyDataImageCounterSize = Image::size_for(params->maxNumRanges);
+    return NVPA_STATUS_SUCCESS;
+}
+
+NVPA_Status NVPW_CounterData_InitializeCounterDataImageCopy(NVPW_CounterData_InitializeCounterDataImageCopy_Params *params)
+{
+    SIM_ENTER(NVPA_STATUS_ERROR);
+    Mask counters = *reinterpret_cast<const Mask *>(params->pCounterDataPrefix);
+    Image::clear(params->pCounterDataDst, Image::size_for(params->maxNumRanges), counters);
+    Image::at(params->pCounterDataDst)->describes_gpu = Image::at(params->pCounterDataSrc)->describes_gpu;
+    return NVPA_STATUS_SUCCESS;
+}
+
 NVPA_Status NVPW_CounterDataCombiner_Create(NVPW_CounterDataCombiner_Create_Params *params)
 {
     SIM_ENTER(NVPA_STATUS_ERROR);

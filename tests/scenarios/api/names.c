@@ -140,7 +140,12 @@ SCENARIO(a_listed_event_of_each_unit_counts_or_says_why_not, REAL_GPU)
         CHECK_EQUAL(code, strstr(description, "Cannot be added") ? CUPTIE_EMULPASS : CUPTIE_OK);
         /* The first is what PAPI's own tests count when they are given none. */
         CHECK(control || index > 0);
-        if (control && (cuptie_control_start(control) || (launch_warps(800), try_read(control)))) {
+        if (control) {
+            OK(cuptie_control_start(control));
+            launch_warps(800);
+            code = try_read(control);
+        }
+        if (control && code != CUPTIE_OK && !(code == CUPTIE_ECLOST && strstr(description, "link is not connected"))) {
             fprintf(stderr, "%s: %s\n", name, cuptie_last_error());
             failures++;
         }

@@ -1,0 +1,166 @@
+//! Metrics as raw counters, placed into passes.
+
+use std::ffi::{CString, c_void};
+
+use super::Perfworks;
+use crate::cupti::{Image, c_string};
+use crate::error::Result;
+use crate::sys::perfworks::*;
+use crate::sys::{call, release};
+
+pub struct Schedule {
+    chip: CString,
+    object: *mut c_void,
+    /// Their names belong to `metrics`.
+    counters: Vec<NVPA_RawMetricRequest>,
+    metrics: Perfworks,
+}
+
+impl Schedule {
+    /// `None` if the metrics fit no number of passes.
+    pub fn new(chip: &str, metrics: &[String]) -> Result<Option<Self>> {
+        let (perfworks, chip) = (Perfworks::new(chip)?, c_string(chip)?);
+        let api = perfworks.api;
+        let request = |name| NVPA_RawMetricRequest {
+            pMetricName: name,
+            isolated: 1,
+            keepInstances: 1,
+            ..Default::default()
+        };
+        let counters: Vec<_> = perfworks.raw_counters(metrics)?.into_iter().map(request).collect();
+        // SAFETY: the chip's name, the object and the counters are live.
+        unsafe {
+            let object = call!(
+                api,
+                NVPW_CUDA_RawMetricsConfig_Create_V2,
+                NVPW_CUDA_RawMetricsConfig_Create_V2_Params {
+                    activityKind: NVPA_ACTIVITY_KIND_PROFILER,
+                    pChipName: chip.as_ptr(),
+                }
+            )?
+            .pRawMetricsConfig;
+            let schedule = Self { chip, object, counters, metrics: perfworks };
+            call!(
+                api,
+                NVPW_RawMetricsConfig_BeginPassGroup,
+                NVPW_RawMetricsConfig_BeginPassGroup_Params { pRawMetricsConfig: object }
+            )?;
+            let added = call!(
+                api,
+                NVPW_RawMetricsConfig_AddMetrics,
+                NVPW_RawMetricsConfig_AddMetrics_Params {
+                    pRawMetricsConfig: object,
+                    pRawMetricRequests: schedule.counters.as_ptr(),
+                    numMetricRequests: schedule.counters.len(),
+                }
+            );
+            match added {
+                Err(error) if error.is_nvperf(NVPA_STATUS_NOT_SUPPORTED) => return Ok(None),
+                added => added?,
+            };
+            call!(
+                api,
+                NVPW_RawMetricsConfig_EndPassGroup,
+                NVPW_RawMetricsConfig_EndPassGroup_Params { pRawMetricsConfig: object }
+            )?;
+            Ok(Some(schedule))
+        }
+    }
+
+    pub fn passes(&self) -> Result<usize> {
+        // SAFETY: the object is live.
+        let out = unsafe {
+            call!(
+                self.metrics.api,
+                NVPW_RawMetricsConfig_GetNumPasses,
+                NVPW_RawMetricsConfig_GetNumPasses_Params { pRawMetricsConfig: self.object }
+            )
+        }?;
+        Ok(out.numPipelinedPasses + out.numIsolatedPasses)
+    }
+
+    /// The hardware settings.
+    pub fn configuration(&self) -> Result<Image> {
+        let api = self.metrics.api;
+        // SAFETY: the object is live, and `fetch` passes null or a buffer of the size that it names.
+        unsafe {
+            call!(
+                api,
+                NVPW_RawMetricsConfig_GenerateConfigImage,
+                NVPW_RawMetricsConfig_GenerateConfigImage_Params { pRawMetricsConfig: self.object }
+            )?;
+            Image::fetch(|buffer, size| {
+                Ok(call!(
+                    api,
+                    NVPW_RawMetricsConfig_GetConfigImage,
+                    NVPW_RawMetricsConfig_GetConfigImage_Params {
+                        pRawMetricsConfig: self.object,
+                        bytesAllocated: size,
+                        pBuffer: buffer,
+                    }
+                )?
+                .bytesCopied)
+            })
+        }
+    }
+
+    /// The header of a counter data image, which names its counters.
+    pub fn data_prefix(&self) -> Result<Image> {
+        let api = self.metrics.api;
+        // SAFETY: the name and the counters are live, and so is the builder until its release.
+        unsafe {
+            let builder = call!(
+                api,
+                NVPW_CUDA_CounterDataBuilder_Create,
+                NVPW_CUDA_CounterDataBuilder_Create_Params { pChipName: self.chip.as_ptr() }
+            )?
+            .pCounterDataBuilder;
+            let added = call!(
+                api,
+                NVPW_CounterDataBuilder_AddMetrics,
+                NVPW_CounterDataBuilder_AddMetrics_Params {
+                    pCounterDataBuilder: builder,
+                    pRawMetricRequests: self.counters.as_ptr(),
+                    numMetricRequests: self.counters.len(),
+                }
+            );
+            let prefix = added.and_then(|_| {
+                Image::fetch(|buffer, size| {
+                    Ok(call!(
+                        api,
+                        NVPW_CounterDataBuilder_GetCounterDataPrefix,
+                        NVPW_CounterDataBuilder_GetCounterDataPrefix_Params {
+                            pCounterDataBuilder: builder,
+                            bytesAllocated: size,
+                            pBuffer: buffer,
+                        }
+                    )?
+                    .bytesCopied)
+                })
+            });
+            release(|| {
+                call!(
+                    api,
+                    NVPW_CounterDataBuilder_Destroy,
+                    NVPW_CounterDataBuilder_Destroy_Params { pCounterDataBuilder: builder }
+                )
+            });
+            prefix
+        }
+    }
+}
+
+impl Drop for Schedule {
+    fn drop(&mut self) {
+        release(|| {
+            // SAFETY: the object is live until this succeeds.
+            unsafe {
+                call!(
+                    self.metrics.api,
+                    NVPW_RawMetricsConfig_Destroy,
+                    NVPW_RawMetricsConfig_Destroy_Params { pRawMetricsConfig: self.object }
+                )
+            }
+        });
+    }
+}

@@ -1,0 +1,251 @@
+//! The catalog of `libnvperf_host`, for the older Profiler API: names, configurations and evaluation.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use super::nvperf::NVPA_Status;
+
+constants! {
+    NVPW_METRIC_TYPE_COUNTER = 0;
+    NVPW_METRIC_TYPE_RATIO = 1;
+    NVPW_METRIC_TYPE_THROUGHPUT = 2;
+    NVPA_ACTIVITY_KIND_PROFILER = 1;
+    NVPA_STATUS_NOT_SUPPORTED = 6;
+}
+
+/// By `NVPW_Submetric`, whose names are these in capitals, with `_` for the dots.
+pub const SUBMETRICS: [&str; 22] = [
+    "none",
+    "peak_sustained",
+    "peak_sustained_active",
+    "peak_sustained_active.per_second",
+    "peak_sustained_elapsed",
+    "peak_sustained_elapsed.per_second",
+    "peak_sustained_frame",
+    "peak_sustained_frame.per_second",
+    "peak_sustained_region",
+    "peak_sustained_region.per_second",
+    "per_cycle_active",
+    "per_cycle_elapsed",
+    "per_cycle_in_frame",
+    "per_cycle_in_region",
+    "per_second",
+    "pct_of_peak_sustained_active",
+    "pct_of_peak_sustained_elapsed",
+    "pct_of_peak_sustained_frame",
+    "pct_of_peak_sustained_region",
+    "max_rate",
+    "pct",
+    "ratio",
+];
+
+pub mod records {
+    structs! {
+        NVPW_MetricEvalRequest { metricIndex: usize, metricType: u8, rollupOp: u8, submetric: u16 }
+        NVPW_DimUnitFactor { dimUnit: u32, exponent: i8 }
+    }
+
+    /// The sizes that NVIDIA expects, which end with the last field.
+    pub const REQUEST_SIZE: usize =
+        std::mem::offset_of!(NVPW_MetricEvalRequest, submetric) + size_of::<u16>();
+    pub const FACTOR_SIZE: usize =
+        std::mem::offset_of!(NVPW_DimUnitFactor, exponent) + size_of::<i8>();
+}
+pub use records::{FACTOR_SIZE, NVPW_DimUnitFactor, NVPW_MetricEvalRequest, REQUEST_SIZE};
+
+params! {
+    NVPA_RawMetricRequest { pMetricName: *const c_char, isolated: u8, keepInstances: u8 }
+    NVPW_GetSupportedChipNames_Params { ppChipNames: *const *const c_char, numChipNames: usize }
+    NVPW_CUDA_MetricsEvaluator_CalculateScratchBufferSize_Params {
+        pChipName: *const c_char,
+        pCounterAvailabilityImage: *const u8,
+        scratchBufferSize: usize,
+    }
+    NVPW_CUDA_MetricsEvaluator_Initialize_Params {
+        pScratchBuffer: *mut u8,
+        scratchBufferSize: usize,
+        pChipName: *const c_char,
+        pCounterAvailabilityImage: *const u8,
+        pCounterDataImage: *const u8,
+        counterDataImageSize: usize,
+        pMetricsEvaluator: *mut c_void,
+    }
+    NVPW_MetricsEvaluator_Destroy_Params { pMetricsEvaluator: *mut c_void }
+    NVPW_MetricsEvaluator_GetMetricNames_Params {
+        pMetricsEvaluator: *mut c_void,
+        metricType: u8,
+        pMetricNames: *const c_char,
+        pMetricNameBeginIndices: *const usize,
+        numMetrics: usize,
+    }
+    NVPW_MetricsEvaluator_GetSupportedSubmetrics_Params {
+        pMetricsEvaluator: *mut c_void,
+        metricType: u8,
+        pSupportedSubmetrics: *const u16,
+        numSupportedSubmetrics: usize,
+    }
+    NVPW_MetricsEvaluator_ConvertMetricNameToMetricEvalRequest_Params {
+        pMetricsEvaluator: *mut c_void,
+        pMetricName: *const c_char,
+        pMetricEvalRequest: *mut NVPW_MetricEvalRequest,
+        metricEvalRequestStructSize: usize,
+    }
+    NVPW_MetricsEvaluator_GetCounterProperties_Params {
+        pMetricsEvaluator: *mut c_void,
+        counterIndex: usize,
+        pDescription: *const c_char,
+        hwUnit: u32,
+    }
+    NVPW_MetricsEvaluator_GetRatioMetricProperties_Params {
+        pMetricsEvaluator: *mut c_void,
+        ratioMetricIndex: usize,
+        pDescription: *const c_char,
+        hwUnit: u64,
+    }
+    NVPW_MetricsEvaluator_GetThroughputMetricProperties_Params {
+        pMetricsEvaluator: *mut c_void,
+        throughputMetricIndex: usize,
+        pDescription: *const c_char,
+        hwUnit: u32,
+        numCounters: usize,
+        pCounterIndices: *const usize,
+        numSubThroughputs: usize,
+        pSubThroughputIndices: *const usize,
+    }
+    NVPW_MetricsEvaluator_GetMetricDimUnits_Params {
+        pMetricsEvaluator: *mut c_void,
+        pMetricEvalRequest: *const NVPW_MetricEvalRequest,
+        metricEvalRequestStructSize: usize,
+        pDimUnits: *mut NVPW_DimUnitFactor,
+        numDimUnits: usize,
+        dimUnitFactorStructSize: usize,
+    }
+    NVPW_MetricsEvaluator_DimUnitToString_Params {
+        pMetricsEvaluator: *mut c_void,
+        dimUnit: u32,
+        pSingularName: *const c_char,
+        pPluralName: *const c_char,
+    }
+    NVPW_MetricsEvaluator_GetMetricRawDependencies_Params {
+        pMetricsEvaluator: *mut c_void,
+        pMetricEvalRequests: *const NVPW_MetricEvalRequest,
+        numMetricEvalRequests: usize,
+        metricEvalRequestStructSize: usize,
+        metricEvalRequestStrideSize: usize,
+        ppRawDependencies: *mut *const c_char,
+        numRawDependencies: usize,
+        ppOptionalRawDependencies: *mut *const c_char,
+        numOptionalRawDependencies: usize,
+    }
+    NVPW_MetricsEvaluator_SetDeviceAttributes_Params {
+        pMetricsEvaluator: *mut c_void,
+        pCounterDataImage: *const u8,
+        counterDataImageSize: usize,
+    }
+    NVPW_MetricsEvaluator_EvaluateToGpuValues_Params {
+        pMetricsEvaluator: *mut c_void,
+        pMetricEvalRequests: *const NVPW_MetricEvalRequest,
+        numMetricEvalRequests: usize,
+        metricEvalRequestStructSize: usize,
+        metricEvalRequestStrideSize: usize,
+        pCounterDataImage: *const u8,
+        counterDataImageSize: usize,
+        rangeIndex: usize,
+        isolated: u8,
+        pMetricValues: *mut f64,
+    }
+    NVPW_CUDA_RawMetricsConfig_Create_V2_Params {
+        activityKind: c_int,
+        pChipName: *const c_char,
+        pCounterAvailabilityImage: *const u8,
+        pRawMetricsConfig: *mut c_void,
+    }
+    NVPW_RawMetricsConfig_Destroy_Params { pRawMetricsConfig: *mut c_void }
+    NVPW_RawMetricsConfig_BeginPassGroup_Params { pRawMetricsConfig: *mut c_void, maxPassCount: usize }
+    NVPW_RawMetricsConfig_AddMetrics_Params {
+        pRawMetricsConfig: *mut c_void,
+        pRawMetricRequests: *const NVPA_RawMetricRequest,
+        numMetricRequests: usize,
+    }
+    NVPW_RawMetricsConfig_EndPassGroup_Params { pRawMetricsConfig: *mut c_void }
+    NVPW_RawMetricsConfig_GetNumPasses_Params {
+        pRawMetricsConfig: *const c_void,
+        numPipelinedPasses: usize,
+        numIsolatedPasses: usize,
+    }
+    NVPW_RawMetricsConfig_GenerateConfigImage_Params { pRawMetricsConfig: *mut c_void, mergeAllPassGroups: u8 }
+    NVPW_RawMetricsConfig_GetConfigImage_Params {
+        pRawMetricsConfig: *const c_void,
+        bytesAllocated: usize,
+        pBuffer: *mut u8,
+        bytesCopied: usize,
+    }
+    NVPW_CUDA_CounterDataBuilder_Create_Params {
+        pChipName: *const c_char,
+        pCounterAvailabilityImage: *const u8,
+        pCounterDataBuilder: *mut c_void,
+    }
+    NVPW_CounterDataBuilder_Destroy_Params { pCounterDataBuilder: *mut c_void }
+    NVPW_CounterDataBuilder_AddMetrics_Params {
+        pCounterDataBuilder: *mut c_void,
+        pRawMetricRequests: *const NVPA_RawMetricRequest,
+        numMetricRequests: usize,
+    }
+    NVPW_CounterDataBuilder_GetCounterDataPrefix_Params {
+        pCounterDataBuilder: *mut c_void,
+        bytesAllocated: usize,
+        pBuffer: *mut u8,
+        bytesCopied: usize,
+    }
+}
+
+functions! { Api -> NVPA_Status {
+    NVPW_GetSupportedChipNames(*mut NVPW_GetSupportedChipNames_Params);
+    NVPW_CUDA_MetricsEvaluator_CalculateScratchBufferSize(
+        *mut NVPW_CUDA_MetricsEvaluator_CalculateScratchBufferSize_Params
+    );
+    NVPW_CUDA_MetricsEvaluator_Initialize(*mut NVPW_CUDA_MetricsEvaluator_Initialize_Params);
+    NVPW_MetricsEvaluator_Destroy(*mut NVPW_MetricsEvaluator_Destroy_Params);
+    NVPW_MetricsEvaluator_GetMetricNames(*mut NVPW_MetricsEvaluator_GetMetricNames_Params);
+    NVPW_MetricsEvaluator_GetSupportedSubmetrics(
+        *mut NVPW_MetricsEvaluator_GetSupportedSubmetrics_Params
+    );
+    NVPW_MetricsEvaluator_ConvertMetricNameToMetricEvalRequest(
+        *mut NVPW_MetricsEvaluator_ConvertMetricNameToMetricEvalRequest_Params
+    );
+    NVPW_MetricsEvaluator_GetCounterProperties(
+        *mut NVPW_MetricsEvaluator_GetCounterProperties_Params
+    );
+    NVPW_MetricsEvaluator_GetRatioMetricProperties(
+        *mut NVPW_MetricsEvaluator_GetRatioMetricProperties_Params
+    );
+    NVPW_MetricsEvaluator_GetThroughputMetricProperties(
+        *mut NVPW_MetricsEvaluator_GetThroughputMetricProperties_Params
+    );
+    NVPW_MetricsEvaluator_GetMetricDimUnits(*mut NVPW_MetricsEvaluator_GetMetricDimUnits_Params);
+    NVPW_MetricsEvaluator_DimUnitToString(*mut NVPW_MetricsEvaluator_DimUnitToString_Params);
+    NVPW_MetricsEvaluator_GetMetricRawDependencies(
+        *mut NVPW_MetricsEvaluator_GetMetricRawDependencies_Params
+    );
+    NVPW_MetricsEvaluator_SetDeviceAttributes(
+        *mut NVPW_MetricsEvaluator_SetDeviceAttributes_Params
+    );
+    NVPW_MetricsEvaluator_EvaluateToGpuValues(
+        *mut NVPW_MetricsEvaluator_EvaluateToGpuValues_Params
+    );
+    NVPW_CUDA_RawMetricsConfig_Create_V2(*mut NVPW_CUDA_RawMetricsConfig_Create_V2_Params);
+    NVPW_RawMetricsConfig_Destroy(*mut NVPW_RawMetricsConfig_Destroy_Params);
+    NVPW_RawMetricsConfig_BeginPassGroup(*mut NVPW_RawMetricsConfig_BeginPassGroup_Params);
+    NVPW_RawMetricsConfig_AddMetrics(*mut NVPW_RawMetricsConfig_AddMetrics_Params);
+    NVPW_RawMetricsConfig_EndPassGroup(*mut NVPW_RawMetricsConfig_EndPassGroup_Params);
+    NVPW_RawMetricsConfig_GetNumPasses(*mut NVPW_RawMetricsConfig_GetNumPasses_Params);
+    NVPW_RawMetricsConfig_GenerateConfigImage(
+        *mut NVPW_RawMetricsConfig_GenerateConfigImage_Params
+    );
+    NVPW_RawMetricsConfig_GetConfigImage(*mut NVPW_RawMetricsConfig_GetConfigImage_Params);
+    NVPW_CUDA_CounterDataBuilder_Create(*mut NVPW_CUDA_CounterDataBuilder_Create_Params);
+    NVPW_CounterDataBuilder_Destroy(*mut NVPW_CounterDataBuilder_Destroy_Params);
+    NVPW_CounterDataBuilder_AddMetrics(*mut NVPW_CounterDataBuilder_AddMetrics_Params);
+    NVPW_CounterDataBuilder_GetCounterDataPrefix(
+        *mut NVPW_CounterDataBuilder_GetCounterDataPrefix_Params
+    );
+}}
