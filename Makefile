@@ -115,13 +115,16 @@ SIM_LIBRARY = mkdir -p $(@D) && $(CXX) -std=c++17 $(CXXFLAGS) $(STRICT) -isystem
     -shared -fPIC -pthread -Wl,-soname,$(@F),-rpath,'$$ORIGIN/../driver' -o $@ $(filter-out %.h,$^) -ldl
 SIM_DRIVER = build/sim/driver/libcuda.so.1
 
-simulator: build/sim/cupti/libcupti.so.13 build/sim/cupti/libnvperf_host.so
+simulator: build/sim/cupti/libcupti.so.13 build/sim/cupti/libnvperf_host.so build/sim/driver-11/libcuda.so.1
 
 $(SIM_DRIVER): tests/sim/driver.cpp tests/sim/machine.cpp $(SIM_HEADERS) | $(TOOLKIT)
 	$(SIM_LIBRARY) -Wl,-fini=sim_driver_finish
 
+build/sim/driver-11/libcuda.so.1: tests/sim/driver.cpp tests/sim/machine.cpp $(SIM_HEADERS) | $(TOOLKIT)
+	$(SIM_LIBRARY) -DcuCtxGetId=absent_before_cuda_12
+
 build/sim/cupti/libcupti.so.13: $(wildcard tests/sim/cupti_*.cpp) $(SIM_HEADERS) $(SIM_DRIVER)
 	$(SIM_LIBRARY)
 
-build/sim/cupti/libnvperf_host.so: tests/sim/nvperf.cpp $(SIM_HEADERS) $(SIM_DRIVER)
+build/sim/cupti/libnvperf_host.so: $(wildcard tests/sim/nvperf_*.cpp) $(SIM_HEADERS) $(SIM_DRIVER)
 	$(SIM_LIBRARY)

@@ -97,6 +97,9 @@ else
 fi
 
 scenarios "cuptie.h" build/papi-7.0.0/bin/api_scenarios
+scenarios "cuptie.h with the Profiler API" env CUPTIE_BACKEND=profiler build/papi-7.0.0/bin/api_scenarios
+scenarios "cuptie.h with the Profiler API under valgrind" env CUPTIE_BACKEND=profiler "${memcheck[@]}" \
+    build/papi-7.0.0/bin/api_scenarios reset spellings descriptions
 scenarios "cuptie.h under valgrind" "${memcheck[@]}" build/papi-7.0.0/bin/api_scenarios
 
 echo "$passed passed, $failed failed, $skipped skipped"

@@ -135,18 +135,17 @@ fn every_chip_that_cupti_knows_can_be_listed() {
     let refusal = text(&mut on_chip("h100"), 1);
     let chips: Vec<_> = refusal.split_once("it knows").unwrap().1.split_whitespace().collect();
     assert_eq!(chips.len(), 30);
-    for chip in chips.into_iter().filter(|&chip| chip != "GV11B") {
+    for chip in chips {
         assert_has(&text(&mut on_chip(chip), 0), &["sm__cycles_elapsed"]);
     }
-    // CUPTI names this one, but refuses it.
-    assert_has(&text(&mut on_chip("GV11B"), 1), &["no metrics for GV11B"]);
 }
 
 #[test]
 fn each_release_of_cupti_gives_a_result_or_a_reason() {
     for (release, status, expected) in [
-        ("11.8.87", 1, "is too old"),
-        ("12.6.37", 1, "is too old"),
+        ("11.8.87", 0, "PAPI_EVENTS="),
+        ("12.4.127", 0, "PAPI_EVENTS="),
+        ("12.6.37", 0, "PAPI_EVENTS="),
         ("12.6.80", 0, "PAPI_EVENTS="),
         ("13.2.86", 1, "works only with a driver"),
         ("13.5.76", 1, "works only with a driver"),
@@ -154,5 +153,30 @@ fn each_release_of_cupti_gives_a_result_or_a_reason() {
         let mut command = on_h100(&["plan", "-e", FIVE_METRICS]);
         assert_has(&text(command.env("PAPI_CUDA_CUPTI", real_cupti(release)), status), &[expected]);
     }
-    assert!(rows(on_h100(&["list"]).env("PAPI_CUDA_CUPTI", real_cupti("12.6.80"))).len() > 3000);
+}
+
+#[test]
+fn older_releases_list_and_plan() {
+    let events = format!("{FIVE_METRICS},{FMAS},sm__throughput");
+    for release in ["11.8.87", "12.4.127", "12.6.80"] {
+        let cupti = real_cupti(release);
+        assert!(rows(on_h100(&["list"]).env("PAPI_CUDA_CUPTI", &cupti)).len() > 3000);
+        let planned = sets(on_h100(&["plan", "-e", &events]).env("PAPI_CUDA_CUPTI", &cupti));
+        assert_eq!(Value::from(planned), json!([1, 1, 1, 1, 1, 2, null]), "{release}");
+    }
+    let mut command = on_h100(&["list"]);
+    command.env("PAPI_CUDA_CUPTI", real_cupti("12.6.37")).env("CUPTIE_BACKEND", "range");
+    assert_has(&text(&mut command, 1), &["too old for the Range Profiler", "12.6.80"]);
+}
+
+#[test]
+fn the_profiler_api_lists_what_the_range_profiler_lists() {
+    let listing = |backend| {
+        let listed = rows(on_h100(&["list"]).env("CUPTIE_BACKEND", backend));
+        listed
+            .iter()
+            .map(|row| [&row["name"], &row["kind"], &row["description"]].map(Value::clone))
+            .collect::<Vec<_>>()
+    };
+    assert!(listing("profiler") == listing("range"));
 }

@@ -48,18 +48,40 @@ fn has_its_own(library: &str) -> bool {
 
 #[test]
 fn a_working_gpu_counts_beside_one_that_is_too_old() {
-    let report = text(simulated().env("SIM_GPUS", "GV100,GH100"), 0);
+    let report = text(simulated().env("SIM_GPUS", "GP100,GH100"), 0);
     assert_has(
         &report,
-        &["compute capability 7.0", "Simulated GH100, chip GH100", "can count here"],
+        &["compute capability 6.0", "Simulated GH100, chip GH100", "can count here"],
     );
+}
+
+#[test]
+fn each_gpu_gets_the_newest_api_that_serves_it() {
+    let mixed = || {
+        let mut command = simulated();
+        command.env("SIM_GPUS", "GV100,GH100").env("SIM_CUPTI", "24");
+        command
+    };
+    let backends = ["7.0, counts with the profiler backend", "9.0, counts with the range backend"];
+    assert_has(&text(&mut mixed(), 0), &backends);
+    let forced = text(mixed().env("CUPTIE_BACKEND", "range"), 0);
+    assert_has(&forced, &["Range Profiler needs compute capability 7.5", "Unset CUPTIE_BACKEND"]);
+}
+
+#[test]
+fn a_driver_without_context_ids_counts() {
+    let mut command = simulated();
+    command.env("LD_LIBRARY_PATH", SIMULATOR.join("driver-11")).env("CUPTIE_BACKEND", "profiler");
+    command.env("SIM_DRIVER", "11080").env("SIM_CUPTI", "18");
+    assert_has(&text(&mut command, 0), &["supports CUDA 11.8", "can count here"]);
 }
 
 #[test]
 fn each_obstacle_has_a_cause_and_a_remedy() {
     for (variable, value, expected) in [
         ("SIM_GPUS", "none", ["sees no GPU", "CUDA_VISIBLE_DEVICES"]),
-        ("SIM_GPUS", "GV100", ["is too old", "Turing or later"]),
+        ("SIM_GPUS", "GP100", ["is too old", "Volta or later"]),
+        ("SIM_GPUS", "GV100", ["too old for CUDA 13", "CUDA 11 or 12"]),
         ("SIM_DRIVER", "12040", ["newer than the driver", "Update the driver"]),
         ("CUPTIE_CALLBACKS", "yes", ["CUPTIE_CALLBACKS is \"yes\"", "auto, on, off"]),
         ("CUPTIE_BACKEND", "fast", ["CUPTIE_BACKEND is \"fast\"", "sampled"]),

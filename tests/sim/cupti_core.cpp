@@ -20,7 +20,7 @@ CUptiResult sim::profiler_state()
 CUptiResult cuptiGetVersion(uint32_t *version)
 {
     SIM_ENTER(CUPTI_ERROR_UNKNOWN);
-    *version = CUPTI_API_VERSION;
+    *version = getenv("SIM_CUPTI") ? atoi(getenv("SIM_CUPTI")) : CUPTI_API_VERSION;
     return CUPTI_SUCCESS;
 }
 

@@ -1,107 +1,15 @@
-// The simulated libcupti: a small catalog, its passes and its formulas.
-#include <cupti_profiler_host.h>
-
-#include <algorithm>
-#include <cmath>
-#include <numeric>
-#include <string_view>
+// The simulated libcupti: the host API.
 #include <vector>
 
-#include "image.h"
+#include "catalog.h"
 
 using namespace sim;
 
-namespace {
-
-constexpr auto COUNTER = CUPTI_METRIC_TYPE_COUNTER, RATIO = CUPTI_METRIC_TYPE_RATIO,
-               THROUGHPUT = CUPTI_METRIC_TYPE_THROUGHPUT;
-constexpr Mask SASS = 1 << FFMA | 1 << DFMA | 1 << HFMA;
-
-const struct Metric {
-    const char *name;
-    CUpti_MetricType type;
-    Counter counter;
-    // Of a ratio.
-    Counter divisor = ABSENT;
-    uint32_t passes = 1;
-    const char *only_on = nullptr;
-} METRICS[] = {
-    {"dram__bytes_read", COUNTER, DRAM_BYTES},
-    {"gpu__time_duration", COUNTER, NANOSECONDS},
-    {"nvlrx__bytes", COUNTER, ABSENT},
-    {"sm__ctas_launched", COUNTER, CTAS},
-    {"sm__cycles_active", COUNTER, CYCLES_ACTIVE},
-    {"sm__cycles_elapsed", COUNTER, NANOSECONDS},
-    {"sm__ops_path_tensor_src_fp8", COUNTER, TENSOR, ABSENT, 1, "GH100"},
-    {"sm__sass_thread_inst_executed_op_dfma_pred_on", COUNTER, DFMA},
-    {"sm__sass_thread_inst_executed_op_ffma_pred_on", COUNTER, FFMA},
-    {"sm__sass_thread_inst_executed_op_hfma_pred_on", COUNTER, HFMA},
-    {"sm__warps_active", COUNTER, WARPS_ACTIVE},
-    {"sm__warps_launched", COUNTER, WARPS},
-    {"smsp__inst_executed", COUNTER, INSTRUCTIONS},
-    {"smsp__sass_thread_inst_executed_op_dfma_pred_on", COUNTER, DFMA},
-    {"smsp__sass_thread_inst_executed_op_ffma_pred_on", COUNTER, FFMA},
-    {"TPC.Triage.sm__ctas_launched", COUNTER, CTAS},
-    {"lts__t_sector_hit_rate", RATIO, DRAM_BYTES, INSTRUCTIONS, 2},
-    {"smsp__average_inst_executed_per_warp", RATIO, INSTRUCTIONS, WARPS},
-    {"sm__throughput", THROUGHPUT, CYCLES_ACTIVE, ABSENT, 8},
-};
-
-const char *const CHIPS[] = {"GV100", "GA100", "GH100"};
-
-const char *COUNTER_SUFFIXES[] = {
+static const char *COUNTER_SUFFIXES[] = {
     ".avg", ".max", ".min", ".sum", ".sum.per_second",
     ".avg.pct_of_peak_sustained_active", ".avg.pct_of_peak_sustained_elapsed"};
-const char *RATIO_SUFFIXES[] = {".max_rate", ".pct", ".ratio"};
-const char *THROUGHPUT_SUFFIXES[] = {".avg.pct_of_peak_sustained_elapsed", ".max.pct_of_peak_sustained_elapsed"};
-
-struct Request {
-    const Metric *metric = nullptr;
-    std::string_view suffix;
-
-    explicit Request(std::string_view name)
-    {
-        for (auto &candidate : METRICS)
-            if (size_t length = strlen(candidate.name); name.substr(0, length) == candidate.name && name[length] == '.') {
-                metric = &candidate;
-                suffix = name.substr(length);
-            }
-    }
-
-    bool has(const char *part) const { return suffix.find(part) != suffix.npos; }
-
-    Counter divisor() const
-    {
-        return has("_active") ? CYCLES_ACTIVE : has("_elapsed") || has("per_second") ? NANOSECONDS : metric->divisor;
-    }
-
-    Mask counters() const { return 1 << metric->counter | (divisor() == ABSENT ? 0 : 1 << divisor()); }
-
-    double statistic(const Range &range, Counter counter, bool is_divisor) const
-    {
-        auto &values = range.counts.values[counter];
-        double sum = std::accumulate(values.begin(), values.end(), 0.0);
-        double value = !is_divisor && has(".min")   ? *std::min_element(values.begin(), values.end())
-                       : !is_divisor && has(".max") ? *std::max_element(values.begin(), values.end())
-                       : has(".sum") && counter != NANOSECONDS ? sum
-                                                               : sum / SMS;
-        return value / std::max(range.collections, 1u);
-    }
-
-    double evaluate(const Range &range) const
-    {
-        if (counters() & ~range.filled)
-            return NAN;
-        double value = statistic(range, metric->counter, false);
-        if (divisor() == ABSENT)
-            return value;
-        double factor = has("per_second") ? 1e9 : has("pct_of_peak") ? 100.0 / 64 : has(".pct") ? 100 : 1;
-        double below = statistic(range, divisor(), true);
-        return below == 0 ? 0 : factor * value / below;
-    }
-};
-
-} // namespace
+static const char *RATIO_SUFFIXES[] = {".max_rate", ".pct", ".ratio"};
+static const char *THROUGHPUT_SUFFIXES[] = {".avg.pct_of_peak_sustained_elapsed", ".max.pct_of_peak_sustained_elapsed"};
 
 struct CUpti_Profiler_Host_Object {
     std::vector<const char *> names[CUPTI_METRIC_TYPE__COUNT];
@@ -110,13 +18,10 @@ struct CUpti_Profiler_Host_Object {
 
 bool sim::counters_of(const char *const *metrics, size_t count, Mask &counters)
 {
-    for (size_t index = 0; index < count; index++) {
-        Request request(metrics[index]);
-        if (!request.metric)
-            return false;
-        counters |= request.counters();
-    }
-    return true;
+    Configuration configuration{counters, 1};
+    bool is_known = add_metrics(configuration, metrics, count);
+    counters = configuration.counters;
+    return is_known;
 }
 
 CUptiResult cuptiProfilerHostGetSupportedChips(CUpti_Profiler_Host_GetSupportedChips_Params *params)
@@ -178,23 +83,16 @@ CUptiResult cuptiProfilerHostGetMetricProperties(CUpti_Profiler_Host_GetMetricPr
     Request request(params->pMetricName);
     if (!request.metric)
         return CUPTI_ERROR_INVALID_METRIC_NAME;
-    // Some real metrics have no description either.
-    params->pDescription = request.metric->counter == TENSOR ? "" : "a simulated metric";
-    params->pDimUnit = request.has("pct") ? "percent" : request.metric->counter == DRAM_BYTES ? "byte" : "";
+    params->pDescription = request.description();
+    params->pDimUnit = request.unit();
     return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiProfilerHostConfigAddMetrics(CUpti_Profiler_Host_ConfigAddMetrics_Params *params)
 {
     CUPTI_ENTER(CUpti_Profiler_Host_ConfigAddMetrics_Params, params);
-    auto &configuration = params->pHostObject->configuration;
-    if (!counters_of(params->ppMetricNames, params->numMetrics, configuration.counters))
-        return CUPTI_ERROR_INVALID_METRIC_NAME;
-    for (size_t index = 0; index < params->numMetrics; index++)
-        configuration.passes = std::max(configuration.passes, Request(params->ppMetricNames[index]).metric->passes);
-    if ((configuration.counters & SASS) && (configuration.counters & ~SASS))
-        configuration.passes++;
-    return CUPTI_SUCCESS;
+    bool is_known = add_metrics(params->pHostObject->configuration, params->ppMetricNames, params->numMetrics);
+    return is_known ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_METRIC_NAME;
 }
 
 CUptiResult cuptiProfilerHostGetConfigImageSize(CUpti_Profiler_Host_GetConfigImageSize_Params *params)

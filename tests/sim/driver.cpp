@@ -181,7 +181,7 @@ bool Context::wait_holding(std::unique_lock<std::mutex> &held)
 // It is both a destructor and, through the linker's -fini, the older kind of one.
 extern "C" __attribute__((destructor)) void sim_driver_finish()
 {
-    if (!has_driver_started() && (sim_calls("cuptiRangeProfilerStart") || sim_calls("cuptiProfilerBeginPass")))
+    if (!has_driver_started() && sim_calls("cuptiRangeProfilerStart"))
         crash("the driver's destructor ran in the child of a process that has counted");
 }
 
@@ -364,6 +364,13 @@ CUresult cuCtxGetId(CUcontext handle, unsigned long long *id)
     REQUIRE_LIVE(context);
     *id = context->id;
     return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetApiVersion(CUcontext handle, unsigned *version)
+{
+    ENTER();
+    *version = 3020;
+    return state_of(from(handle));
 }
 
 CUresult cuCtxSynchronize()

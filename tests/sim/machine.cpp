@@ -30,7 +30,7 @@ static size_t read_devices()
     static const struct {
         const char *chip;
         int major;
-    } models[] = {{"GH100", 9}, {"GA100", 8}, {"GV100", 7}};
+    } models[] = {{"GH100", 9}, {"GA100", 8}, {"GV100", 7}, {"GP100", 6}};
     size_t count = 0;
     std::istringstream chips(getenv("SIM_GPUS") ? getenv("SIM_GPUS") : "GH100");
     for (std::string chip; std::getline(chips, chip, ',');)

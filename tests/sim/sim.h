@@ -1,7 +1,7 @@
 /* Controls of the simulated driver and CUPTI. None of their numbers is a measurement.
  *
- * SIM_GPUS lists the chips of the machine ("GH100" by default; also GA100, GV100, or "none").
- * SIM_DRIVER is the driver's version (13000 by default).
+ * SIM_GPUS lists the chips of the machine ("GH100" by default; also GA100, GV100, GP100, or "none").
+ * SIM_DRIVER and SIM_CUPTI are the versions that they report (those of CUDA 13.0 by default).
  * SIM_LOCKS names a folder through which processes compete for each GPU's counters. */
 #ifndef SIM_H
 #define SIM_H

@@ -137,7 +137,7 @@ SCENARIO(eight_gpus_of_one_model_share_one_catalog, SIMULATOR)
 {
     setenv("SIM_GPUS", "GH100,GH100,GH100,GH100,GH100,GH100,GH100,GH100", 1);
     OK(cuptie_init());
-    CHECK_EQUAL(DRIVER(sim_calls)("cuptiProfilerHostInitialize"), 1);
+    CHECK_EQUAL(DRIVER(sim_objects)(), 1);
 }
 
 SCENARIO(devices_follow_cuda_visible_devices, SIMULATOR)
@@ -164,6 +164,21 @@ SCENARIO(an_unsupported_gpu_disables_only_itself, SIMULATOR)
     OK(cuptie_init());
     REFUSED(TRY_CREATE(&control, WARPS), CUPTIE_ENOSUPP, "GPU 0 (Simulated GV100) is too old");
     check_counts(CREATED(WARPS ":device=1"));
+}
+
+/* The V100 gets the older Profiler API, beside whichever the H100 has. */
+SCENARIO(a_volta_counts_beside_a_newer_gpu_under_cuda_12, SIMULATOR)
+{
+    setenv("SIM_GPUS", "GV100,GH100", 1);
+    setenv("SIM_CUPTI", "24", 1);
+    gpu_select(1);
+    OK(cuptie_init());
+    cuptie_control_t control = STARTED(WARPS, WARPS ":device=1");
+    launch_warps(80);
+    gpu_select(0);
+    launch_warps(800);
+    CHECK(value_at(control, 0) == 800 && value_at(control, 1) == 80);
+    CHECK(DRIVER(sim_calls)("cuptiProfilerBeginSession") > 0);
 }
 
 static void count_on_gpu_of_rank_five(void)

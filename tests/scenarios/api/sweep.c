@@ -105,6 +105,10 @@ SCENARIO(each_failing_call_is_named_and_leaks_nothing, SIMULATOR | FULL_SPEED)
         setenv("CUPTIE_CALLBACKS", modes[mode], 1);
         sweep();
     }
+}
+
+SCENARIO(each_failing_call_of_the_sampler_is_named_and_leaks_nothing, SIMULATOR | FULL_SPEED)
+{
     setenv("CUPTIE_BACKEND", "sampled", 1);
     sweep();
 }
@@ -114,9 +118,9 @@ SCENARIO(a_reset_after_a_failed_call_counts_again, SIMULATOR)
     set_up();
     cuptie_control_t control = STARTED(WARPS), other = STARTED(WARPS);
     launch_warps(8);
-    DRIVER(sim_fail_function)("cuptiRangeProfilerDecodeData");
-    REFUSED(try_read(control), CUPTIE_ESYS, "cuptiRangeProfilerDecodeData");
-    REFUSED(try_read(other), CUPTIE_ESYS, "cuptiRangeProfilerDecodeData");
+    DRIVER(sim_fail_function)("cuCtxSynchronize");
+    REFUSED(try_read(control), CUPTIE_ESYS, "cuCtxSynchronize");
+    REFUSED(try_read(other), CUPTIE_ESYS, "cuCtxSynchronize");
     OK(cuptie_control_reset(control));
     launch_warps(800);
     CHECK_EQUAL(value(control), 800);

@@ -1,0 +1,116 @@
+// The simulator's few metrics, their passes and their formulas.
+#pragma once
+
+#include <cupti_profiler_host.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <string_view>
+
+#include "image.h"
+
+namespace sim {
+
+constexpr auto COUNTER = CUPTI_METRIC_TYPE_COUNTER, RATIO = CUPTI_METRIC_TYPE_RATIO,
+               THROUGHPUT = CUPTI_METRIC_TYPE_THROUGHPUT;
+constexpr Mask SASS = 1 << FFMA | 1 << DFMA | 1 << HFMA;
+
+inline const struct Metric {
+    const char *name;
+    CUpti_MetricType type;
+    Counter counter;
+    // Of a ratio.
+    Counter divisor = ABSENT;
+    uint32_t passes = 1;
+    const char *only_on = nullptr;
+} METRICS[] = {
+    {"dram__bytes_read", COUNTER, DRAM_BYTES},
+    {"gpu__time_duration", COUNTER, NANOSECONDS},
+    {"nvlrx__bytes", COUNTER, ABSENT},
+    {"sm__ctas_launched", COUNTER, CTAS},
+    {"sm__cycles_active", COUNTER, CYCLES_ACTIVE},
+    {"sm__cycles_elapsed", COUNTER, NANOSECONDS},
+    {"sm__ops_path_tensor_src_fp8", COUNTER, TENSOR, ABSENT, 1, "GH100"},
+    {"sm__sass_thread_inst_executed_op_dfma_pred_on", COUNTER, DFMA},
+    {"sm__sass_thread_inst_executed_op_ffma_pred_on", COUNTER, FFMA},
+    {"sm__sass_thread_inst_executed_op_hfma_pred_on", COUNTER, HFMA},
+    {"sm__warps_active", COUNTER, WARPS_ACTIVE},
+    {"sm__warps_launched", COUNTER, WARPS},
+    {"smsp__inst_executed", COUNTER, INSTRUCTIONS},
+    {"smsp__sass_thread_inst_executed_op_dfma_pred_on", COUNTER, DFMA},
+    {"smsp__sass_thread_inst_executed_op_ffma_pred_on", COUNTER, FFMA},
+    {"TPC.Triage.sm__ctas_launched", COUNTER, CTAS},
+    {"lts__t_sector_hit_rate", RATIO, DRAM_BYTES, INSTRUCTIONS, 2},
+    {"smsp__average_inst_executed_per_warp", RATIO, INSTRUCTIONS, WARPS},
+    {"sm__throughput", THROUGHPUT, CYCLES_ACTIVE, ABSENT, 8},
+};
+
+const char *const CHIPS[] = {"GV100", "GA100", "GH100"};
+
+struct Request {
+    const Metric *metric = nullptr;
+    std::string_view suffix;
+
+    explicit Request(std::string_view name)
+    {
+        for (auto &candidate : METRICS)
+            if (size_t length = strlen(candidate.name); name.substr(0, length) == candidate.name && name[length] == '.') {
+                metric = &candidate;
+                suffix = name.substr(length);
+            }
+    }
+
+    // Some real metrics have no description either.
+    const char *description() const { return metric->counter == TENSOR ? "" : "a simulated metric"; }
+
+    const char *unit() const { return has("pct") ? "percent" : metric->counter == DRAM_BYTES ? "byte" : ""; }
+
+    bool has(const char *part) const { return suffix.find(part) != suffix.npos; }
+
+    Counter divisor() const
+    {
+        return has("_active") ? CYCLES_ACTIVE : has("_elapsed") || has("per_second") ? NANOSECONDS : metric->divisor;
+    }
+
+    Mask counters() const { return 1 << metric->counter | (divisor() == ABSENT ? 0 : 1 << divisor()); }
+
+    double statistic(const Range &range, Counter counter, bool is_divisor) const
+    {
+        auto &values = range.counts.values[counter];
+        double sum = std::accumulate(values.begin(), values.end(), 0.0);
+        double value = !is_divisor && has(".min")   ? *std::min_element(values.begin(), values.end())
+                       : !is_divisor && has(".max") ? *std::max_element(values.begin(), values.end())
+                       : has(".sum") && counter != NANOSECONDS ? sum
+                                                               : sum / SMS;
+        return value / std::max(range.collections, 1u);
+    }
+
+    double evaluate(const Range &range) const
+    {
+        if (counters() & ~range.filled)
+            return NAN;
+        double value = statistic(range, metric->counter, false);
+        if (divisor() == ABSENT)
+            return value;
+        double factor = has("per_second") ? 1e9 : has("pct_of_peak") ? 100.0 / 64 : has(".pct") ? 100 : 1;
+        double below = statistic(range, divisor(), true);
+        return below == 0 ? 0 : factor * value / below;
+    }
+};
+
+// False if a metric is unknown.
+inline bool add_metrics(Configuration &configuration, const char *const *metrics, size_t count)
+{
+    for (size_t index = 0; index < count; index++) {
+        Request request(metrics[index]);
+        if (!request.metric)
+            return false;
+        configuration.counters |= request.counters();
+        configuration.passes = std::max(configuration.passes, request.metric->passes);
+    }
+    configuration.passes += (configuration.counters & SASS) && (configuration.counters & ~SASS);
+    return true;
+}
+
+} // namespace sim
