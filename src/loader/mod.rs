@@ -15,7 +15,7 @@ const DRIVER: &str = "libcuda";
 const CUPTI: &str = "libcupti";
 const NVPERF: &str = "libnvperf_host";
 
-pub const ALL: [&str; 3] = [DRIVER, CUPTI, NVPERF];
+pub(crate) const ALL: [&str; 3] = [DRIVER, CUPTI, NVPERF];
 
 pub const HOW_TO_CHOOSE_CUPTI: &str = "set PAPI_CUDA_ROOT to a CUDA toolkit, or PAPI_CUDA_CUPTI \
     to a folder with libcupti (`pip install nvidia-cuda-cupti` provides one)";
