@@ -37,8 +37,11 @@ impl Enumeration {
     /// Its name, or its flags joined by ` | `. What has no name stays a number.
     pub fn text_of(&self, number: u32) -> String {
         let name_of = |number| self.names_of(number).next();
+        if let Some(name) = name_of(number) {
+            return name.to_owned();
+        }
         if !self.is_flag_set || number == 0 {
-            return name_of(number).map_or_else(|| number.to_string(), str::to_owned);
+            return number.to_string();
         }
         let mut parts = Vec::new();
         let mut unnamed = 0;
@@ -49,7 +52,7 @@ impl Enumeration {
             }
         }
         parts.extend((unnamed != 0).then(|| format!("{unnamed:#x}")));
-        name_of(number).map_or_else(|| parts.join(" | "), str::to_owned)
+        parts.join(" | ")
     }
 
     /// Takes a name, a decimal or `0x` number, or for flags several of those joined by `|`.

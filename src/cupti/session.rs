@@ -1,5 +1,6 @@
 //! A session of the older Profiler API on one context. A start and a stop are one of its passes.
 
+use super::image::RANGE_NAME_BYTES;
 use super::perfworks::Schedule;
 use super::recorder::{RangeData, Recorder};
 use super::{Cupti, Image, c_string};
@@ -9,8 +10,6 @@ use crate::sys::cuda::CUcontext;
 use crate::sys::range::{CUPTI_UserRange, CUPTI_UserReplay};
 use crate::sys::session::*;
 use crate::sys::{call, release};
-
-const RANGE_NAME_BYTES: u32 = 16;
 
 /// How far the session has got. Its end retraces those steps.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

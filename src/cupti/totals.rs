@@ -6,6 +6,7 @@
 use std::ffi::c_void;
 
 use super::chip::{Chip, Metrics};
+use super::image::RANGE_NAME_BYTES;
 use super::{Cupti, Image};
 use crate::error::Result;
 use crate::sys::nvperf::*;
@@ -22,8 +23,6 @@ pub struct Counters<'a> {
     pub(super) image: &'a Image,
     pub(super) index: usize,
 }
-
-const RANGE_NAME_BYTES: u32 = 16;
 
 /// An image with room for one sum of the same counters.
 fn empty_copy(api: &Api, decoded: &Image, prefix: &Image) -> Result<Image> {
