@@ -119,6 +119,13 @@ impl Error {
         Self { code, message, status: Some(status) }
     }
 
+    /// As if CUPTI had returned `result`, with a `doubt` about that added to the message.
+    pub fn taken_for(self, result: CUptiResult, doubt: &str) -> Self {
+        let advice = result.advice().unwrap_or_default();
+        let message = format!("{advice}. {doubt} ({self})");
+        Self { message, ..Self::of_call("", result.into()) }
+    }
+
     pub fn cuda_result(&self) -> Option<CUresult> {
         match self.status {
             Some(Status::Cuda(result)) => Some(result),

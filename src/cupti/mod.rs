@@ -22,6 +22,7 @@ use chip::Method;
 pub use image::Image;
 
 use crate::config::Config;
+use crate::constants::CUptiResult;
 use crate::cuda::{Driver, Version};
 use crate::error::{Code, Error, Result};
 use crate::loader::{self, HOW_TO_CHOOSE_CUPTI};
@@ -34,6 +35,7 @@ const NEEDS_DRIVER_MARK: &[u8] = b"cuptiGetEnabledCallbacks";
 
 /// CUDA 10 also exports the Profiler API, in a form that we do not declare.
 const API_VERSION_OF_11_0: u32 = 13;
+const API_VERSION_OF_12_8: u32 = 26;
 
 pub struct Cupti {
     pub path: PathBuf,
@@ -159,6 +161,22 @@ impl Cupti {
             ..=18 => 11,
             version => (version / 10_000).max(12),
         }
+    }
+
+    pub fn is_before_12_8(&self) -> bool {
+        self.api_version < API_VERSION_OF_12_8
+    }
+
+    /// For the call that claims the counters. Older releases do not say that they are busy.
+    fn explain_failed_claim(&self, error: Error) -> Error {
+        if !(self.is_before_12_8() && error.is(CUptiResult::CUPTI_ERROR_UNKNOWN)) {
+            return error;
+        }
+        error.taken_for(
+            CUptiResult::CUPTI_ERROR_HARDWARE_BUSY,
+            "This CUPTI gives the same answer when it does not suit the driver: if no other \
+             process counts, set PAPI_CUDA_CUPTI to release 12.8 or later",
+        )
     }
 
     /// Goes by symbols, because releases with one version number differ.

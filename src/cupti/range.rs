@@ -18,6 +18,8 @@ pub struct RangeProfiler {
     /// CUPTI keeps pointers to the configuration and the data.
     configuration: Image,
     data: RangeData,
+    /// The first start claims them.
+    has_counters: bool,
 }
 
 // SAFETY: the object may be used from any thread, and `RangeProfiler` is not `Sync`.
@@ -45,6 +47,7 @@ impl RangeProfiler {
             object: enabled.pRangeProfilerObject,
             configuration,
             data: RangeData::new(Image::zeroed(0)),
+            has_counters: false,
         };
         profiler.configure(metrics, capacity)?;
         Ok(profiler)
@@ -103,14 +106,17 @@ impl Recorder for RangeProfiler {
     fn start(&mut self) -> Result<()> {
         self.data.clear();
         // SAFETY: the object is live.
-        unsafe {
+        let started = unsafe {
             call!(
                 self.cupti.range,
                 cuptiRangeProfilerStart,
                 CUpti_RangeProfiler_Start_Params { pRangeProfilerObject: self.object }
             )
+        };
+        match started {
+            Err(error) if !self.has_counters => Err(self.cupti.explain_failed_claim(error)),
+            started => started.map(|_| self.has_counters = true),
         }
-        .map(drop)
     }
 
     fn push(&mut self, number: usize) -> Result<()> {

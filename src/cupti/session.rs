@@ -77,7 +77,8 @@ impl ProfilerSession {
                     maxRangesPerPass: capacity,
                     maxLaunchesPerPass: capacity,
                 }
-            )?;
+            )
+            .map_err(|error| cupti.explain_failed_claim(error))?;
             let mut session =
                 Self { api, context, step: Step::Begun, configuration, data, scratch };
             call!(

@@ -1,6 +1,7 @@
 // The simulated libcupti: initialisation and callbacks.
 #include <cupti_profiler_target.h>
 #include <cupti_target.h>
+#include <unistd.h>
 
 #include <cstdlib>
 
@@ -18,6 +19,8 @@ static void check_not_shut_down()
 }
 
 uint32_t sim::api_version() { return getenv("SIM_CUPTI") ? atoi(getenv("SIM_CUPTI")) : CUPTI_API_VERSION; }
+
+CUptiResult sim::hardware_busy() { return api_version() < 26 ? CUPTI_ERROR_UNKNOWN : CUPTI_ERROR_HARDWARE_BUSY; }
 
 void sim::note_use_of_events()
 {
@@ -43,7 +46,7 @@ CUptiResult cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params *)
     check_not_shut_down();
     if (has_used_events && !was_initialized)
         return CUPTI_ERROR_OLD_PROFILER_API_INITIALIZED;
-    was_initialized = true;
+    was_initialized = subscriber.is_looked_up = true;
     SIM_ENTER(CUPTI_ERROR_UNKNOWN);
     if (!has_driver_started())
         return CUPTI_ERROR_UNKNOWN;
@@ -65,6 +68,12 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc ca
     CUpti_CallbackFunc nobody = nullptr;
     if (!subscriber.callback.compare_exchange_strong(nobody, callback))
         return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    static std::atomic<bool> has_table;
+    if (!has_table.exchange(true) && are_callbacks_preempted()) {
+        subscriber.lacks_table = true;
+        usleep(50000);
+        subscriber.lacks_table = false;
+    }
     subscriber.data = data;
     *handle = reinterpret_cast<CUpti_SubscriberHandle>(&subscriber);
     objects++;

@@ -99,7 +99,7 @@ CUptiResult cuptiRangeProfilerStart(CUpti_RangeProfiler_Start_Params *params)
     if (profiler.is_started || !profiler.configuration)
         return CUPTI_ERROR_INVALID_OPERATION;
     if (!device(profiler.context->device)->claim(&profiler))
-        return CUPTI_ERROR_HARDWARE_BUSY;
+        return hardware_busy();
     WAIT_FOR_GPU();
     profiler.is_started = true;
     return CUPTI_SUCCESS;

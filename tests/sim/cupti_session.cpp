@@ -70,6 +70,10 @@ CUptiResult cuptiProfilerBeginSession(CUpti_Profiler_BeginSession_Params *params
     enable.ctx = params->ctx;
     CUptiResult result = cuptiRangeProfilerEnable(&enable);
     session_of(params->ctx) = {enable.pRangeProfilerObject, *params, false};
+    if (result == CUPTI_SUCCESS && !device(reinterpret_cast<Context *>(params->ctx)->device)->claim(enable.pRangeProfilerObject)) {
+        FORWARD(Disable, );
+        return hardware_busy();
+    }
     return result;
 }
 

@@ -27,6 +27,8 @@ thread_local uint32_t outermost;
 // The real one reads the subscriber before and after the callback, with no lock.
 void notify(uint32_t id, const CUpti_CallbackData &data)
 {
+    if (subscriber.is_looked_up && subscriber.lacks_table)
+        crash("a thread looked for callbacks during the first cuptiSubscribe");
     CUpti_CallbackFunc callback = subscriber.callback;
     if (!callback || !subscriber.driver[id])
         return;

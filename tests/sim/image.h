@@ -56,6 +56,8 @@ struct Image {
 bool counters_of(const char *const *metrics, size_t count, Mask &counters);
 
 uint32_t api_version();
+// What this release answers when others have the counters.
+CUptiResult hardware_busy();
 
 // cuptiProfilerInitialize fails from then on, unless it came first.
 void note_use_of_events();

@@ -87,6 +87,8 @@ struct Subscriber {
     std::atomic<CUpti_CallbackFunc> callback;
     void *data;
     std::atomic<bool> resources, driver[1024];
+    // Once the profiler is initialised, launches look the subscriber up even with no callback on.
+    std::atomic<bool> is_looked_up, lacks_table;
 };
 extern Subscriber subscriber;
 const char *driver_callback_name(uint32_t id);

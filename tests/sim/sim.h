@@ -26,7 +26,7 @@ int sim_objects(void);
 void sim_deny_permission(int denied);
 /* Makes each stop of the Range Profiler take this long, with nothing counted meanwhile. */
 void sim_set_stop_microseconds(int microseconds);
-/* Has threads lose their core just before and after each callback. */
+/* Has threads lose their core just before and after each callback, and in the first cuptiSubscribe. */
 void sim_preempt_callbacks(void);
 /* Plays a CUPTI that has no room for activity records. */
 void sim_drop_records(int dropped);

@@ -7,7 +7,7 @@ use std::panic::catch_unwind;
 use std::ptr;
 use std::sync::OnceLock;
 
-pub use slot::{Lease, finish_giving_back, is_held_by_another_tool};
+pub use slot::{Lease, finish_giving_back, is_held_by_another_tool, subscribe_once_early};
 
 use super::Cupti;
 use crate::constants::{

@@ -160,6 +160,14 @@ pub fn finish_giving_back() {
     }
 }
 
+/// Call before the profiler is initialised, from when on launches pass through CUPTI.
+///
+/// A process's first `cuptiSubscribe` announces a table before it has made it, and a launch in
+/// between crashes. Later ones leave that pointer set.
+pub fn subscribe_once_early() {
+    is_held_by_another_tool();
+}
+
 /// Holds the slot for some microseconds to find out, so ask seldom.
 pub fn is_held_by_another_tool() -> bool {
     unsafe extern "C" fn never_called(_: *mut c_void, _: Domain, _: u32, _: *const c_void) {}

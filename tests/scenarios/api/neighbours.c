@@ -17,6 +17,19 @@ SCENARIO(counters_held_by_another_process_conflict_until_it_lets_go, ANYWHERE)
     check_counts(control);
 }
 
+SCENARIO(busy_counters_conflict_also_where_cupti_calls_that_unknown, SIMULATOR)
+{
+    setenv("SIM_CUPTI", "24", 1);
+    struct rival rival = new_rival();
+    set_up();
+    cuptie_control_t control = CREATED(WARPS);
+    OK(rival_start(rival));
+    REFUSED(cuptie_control_start(control), CUPTIE_ECNFLCT, "dcgmi profile --pause");
+    CHECK(strstr(cuptie_last_error(), "12.8 or later") && strstr(cuptie_last_error(), "= 999"));
+    rival_finish(rival);
+    check_counts(control);
+}
+
 SCENARIO(missing_permission_is_explained_once_and_listing_works, SIMULATOR)
 {
     char chip[16];

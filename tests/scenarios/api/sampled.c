@@ -249,3 +249,10 @@ SCENARIO(sampled_listing_has_its_own_metrics, ANYWHERE)
     OK(cuptie_init());
     REFUSED(TRY_CREATE(&control, FMAS), CUPTIE_ENOEVNT, "when sampled");
 }
+
+SCENARIO(sampled_counting_is_refused_before_cupti_12_8, SIMULATOR)
+{
+    setenv("CUPTIE_BACKEND", "sampled", 1);
+    setenv("SIM_CUPTI", "24", 1);
+    REFUSED(cuptie_init(), CUPTIE_ENOSUPP, "PM sampling needs CUPTI 12.8");
+}

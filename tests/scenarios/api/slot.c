@@ -35,6 +35,22 @@ SCENARIO(giving_the_slot_back_harms_no_launching_thread, FULL_SPEED)
     CHECK(is_slot_free());
 }
 
+/* The stop takes the slot, and CUPTI's first subscription is not safe beside launches. */
+SCENARIO(the_first_stop_harms_no_launching_thread, FULL_SPEED)
+{
+    pthread_t thread;
+    gpu_select(0);
+    if (is_simulated())
+        DRIVER(sim_preempt_callbacks)();
+    set_up();
+    cuptie_control_t control = STARTED(WARPS);
+    OK(pthread_create(&thread, NULL, call_the_driver, NULL));
+    OK(cuptie_control_stop(control));
+    is_over = 1;
+    OK(pthread_join(thread, NULL));
+    check_counts(control);
+}
+
 static void lend(uint8_t **buffer, size_t *size, size_t *max_records)
 {
     static _Alignas(8) uint8_t memory[1 << 20];
