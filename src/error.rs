@@ -77,6 +77,19 @@ pub enum Status {
     Nvperf(u32),
 }
 
+impl Status {
+    fn code(self) -> Code {
+        match self {
+            Self::Cupti(CUptiResult::CUPTI_ERROR_HARDWARE_BUSY) => Code::Conflict,
+            Self::Cupti(
+                CUptiResult::CUPTI_ERROR_INSUFFICIENT_PRIVILEGES
+                | CUptiResult::CUPTI_ERROR_VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES,
+            ) => Code::Permission,
+            _ => Code::CallFailed,
+        }
+    }
+}
+
 impl From<CUresult> for Status {
     fn from(result: CUresult) -> Self {
         Self::Cuda(result)
@@ -107,23 +120,16 @@ impl Error {
             "{function} failed with {} {number}",
             name.map_or("status".into(), |name| format!("{name} ="))
         );
-        let code = match status {
-            Status::Cupti(CUptiResult::CUPTI_ERROR_HARDWARE_BUSY) => Code::Conflict,
-            Status::Cupti(
-                CUptiResult::CUPTI_ERROR_INSUFFICIENT_PRIVILEGES
-                | CUptiResult::CUPTI_ERROR_VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES,
-            ) => Code::Permission,
-            _ => Code::CallFailed,
-        };
         let message = advice.map_or(failure.clone(), |advice| format!("{advice} ({failure})"));
-        Self { code, message, status: Some(status) }
+        Self { code: status.code(), message, status: Some(status) }
     }
 
     /// As if CUPTI had returned `result`, with a `doubt` about that added to the message.
     pub fn taken_for(self, result: CUptiResult, doubt: &str) -> Self {
         let advice = result.advice().unwrap_or_default();
         let message = format!("{advice}. {doubt} ({self})");
-        Self { message, ..Self::of_call("", result.into()) }
+        let status = Status::Cupti(result);
+        Self { code: status.code(), message, status: Some(status) }
     }
 
     pub fn cuda_result(&self) -> Option<CUresult> {

@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::config::Config;
+use crate::config::{Callbacks, Config};
 use crate::control::Control;
+use crate::cuda::Driver;
+use crate::cupti::callbacks;
 use crate::error::{Code, Error, Result};
 use crate::inventory::Inventory;
 use crate::os::{images, process};
@@ -42,9 +44,13 @@ impl Runtime {
     }
 
     fn load() -> Result<Self> {
+        let config = Config::get()?;
+        if config.callbacks != Callbacks::Off && config.chip.is_none() && Driver::get().is_ok() {
+            callbacks::subscribe_once_early();
+        }
         let inventory = Inventory::discover(None)?;
         images::remember(&loader::ALL);
-        sharing::set_up(&inventory, Config::get()?.callbacks)?;
+        sharing::set_up(&inventory, config.callbacks)?;
         Ok(Self { inventory, registry: Registry::default() })
     }
 

@@ -15,7 +15,7 @@ use crate::error::{Code, Result};
 /// A read waits for one sample, and each sample costs about 25 us of CPU time.
 const SAMPLE_TIME: Duration = Duration::from_micros(350);
 /// For chips without a time trigger: `SAMPLE_TIME` at 2 GHz, and longer at their real clocks.
-const SAMPLE_CYCLES: u64 = 700_000;
+const SAMPLE_CYCLES: u64 = 2 * SAMPLE_TIME.as_nanos() as u64;
 
 /// Seconds of samples.
 const HARDWARE_BUFFER_BYTES: usize = 32 << 20;

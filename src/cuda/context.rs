@@ -129,10 +129,8 @@ impl Current {
     /// The legacy stream reveals a capture on any blocking stream; no query reveals the others.
     fn sees_capture(&self) -> Result<bool> {
         for stream in [sys::CU_STREAM_LEGACY, sys::CU_STREAM_PER_THREAD] {
-            let mut state = sys::CU_STREAM_CAPTURE_STATUS_NONE;
-            // SAFETY: these streams always exist, and the pointer is to a live integer.
-            match unsafe { call!(self.driver.api, cuStreamIsCapturing(stream, &mut state)) } {
-                Ok(()) if state == sys::CU_STREAM_CAPTURE_STATUS_NONE => {}
+            match is_being_captured(stream as usize) {
+                Ok(false) => {}
                 Err(error)
                     if error.cuda_result()
                         != Some(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) =>
@@ -156,7 +154,7 @@ impl Drop for Current {
     }
 }
 
-/// Of one of the current context's own streams, not a default one. Asking harms no capture.
+/// Of a stream of the current context. Asking harms no capture.
 pub fn is_being_captured(stream: usize) -> Result<bool> {
     let mut state = sys::CU_STREAM_CAPTURE_STATUS_NONE;
     // SAFETY: the driver checks the handle, and the pointer is to a live integer.

@@ -2,9 +2,8 @@
 
 use super::{Device, Inventory};
 use crate::backend;
-use crate::config::{Callbacks, Config};
+use crate::config::Config;
 use crate::cuda::Driver;
-use crate::cupti::callbacks;
 use crate::error::{Code, Error, Result};
 
 impl Inventory {
@@ -22,9 +21,6 @@ impl Inventory {
 
     fn of_gpus() -> Result<Self> {
         let gpus = &Driver::get()?.gpus;
-        if Config::get()?.callbacks != Callbacks::Off {
-            callbacks::subscribe_once_early();
-        }
         let mut devices = Vec::new();
         for (ordinal, (gpu, backend)) in gpus.iter().zip(backend::for_gpus(gpus)?).enumerate() {
             let explain = |error: Error| {
