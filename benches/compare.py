@@ -33,6 +33,9 @@ class Bench:
         self.cupti = Path(found[1])
         # Stock PAPI finds its libraries only through this.
         os.environ.setdefault("PAPI_CUDA_ROOT", os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+        # With a cold kernel cache, the first program would load the driver's PTX compiler before
+        # its baseline, and so seem to add less memory than the others.
+        self.papi("cuptie", "init", "five", 0)
 
     def papi(self, who: str, measure: str, metrics: str, rounds: int, **variables: str) -> Samples:
         library = self.prefixes[who] / "lib/libpapi.so"
