@@ -105,10 +105,6 @@ impl Subject<'_> {
             Api::ByChip(Method::Ranges | Method::Samples) if capability < TURING => {
                 "needs compute capability 7.5"
             }
-            // With 12.6.80, a process that had sampled aborted with a corrupt heap.
-            Api::ByChip(Method::Samples) if is_gpu && cupti.is_before_12_8() => {
-                "needs CUPTI 12.8 or later"
-            }
             Api::ByChip(method @ (Method::Ranges | Method::Samples)) if !cupti.offers(method) => {
                 "needs CUPTI 12.6.80 or later"
             }

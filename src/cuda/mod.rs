@@ -32,6 +32,8 @@ impl fmt::Display for Version {
 pub struct Gpu {
     pub name: String,
     pub capability: Version,
+    /// As Linux spells it.
+    pub(crate) pci_address: String,
 }
 
 pub struct Driver {
@@ -113,7 +115,13 @@ impl Driver {
             attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
             attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         );
-        Ok(Gpu { name, capability })
+        let pci_address = format!(
+            "{:04x}:{:02x}:{:02x}.0",
+            attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+            attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+            attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
+        );
+        Ok(Gpu { name, capability, pci_address })
     }
 }
 

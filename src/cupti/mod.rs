@@ -163,13 +163,9 @@ impl Cupti {
         }
     }
 
-    pub fn is_before_12_8(&self) -> bool {
-        self.api_version < API_VERSION_OF_12_8
-    }
-
     /// For the call that claims the counters. Older releases do not say that they are busy.
     fn explain_failed_claim(&self, error: Error) -> Error {
-        if !(self.is_before_12_8() && error.is(CUptiResult::CUPTI_ERROR_UNKNOWN)) {
+        if !(self.api_version < API_VERSION_OF_12_8 && error.is(CUptiResult::CUPTI_ERROR_UNKNOWN)) {
             return error;
         }
         error.taken_for(

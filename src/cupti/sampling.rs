@@ -114,8 +114,9 @@ impl Sampler {
                     samplingInterval: interval,
                     triggerMode: mode,
                 }
-            )?;
+            )
         }
+        .map_err(|error| cupti.explain_failed_claim(error))?;
         Ok(sampler)
     }
 

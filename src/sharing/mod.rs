@@ -6,6 +6,7 @@
 
 mod captures;
 mod gate;
+mod handover;
 mod keeper;
 mod observer;
 mod session;
@@ -53,6 +54,13 @@ pub fn set_up(inventory: &Inventory, callbacks: Callbacks) -> Result<()> {
 /// Call after CUDA and CUPTI have registered their exit handlers, so that ours runs first.
 pub fn settle_at_exit() -> Result<()> {
     process::at_exit(settle_before_exit)
+}
+
+/// Call after a sampler is enabled. In CUPTI 12.6, the first one registers an exit handler that
+/// frees them all.
+fn settle_before_samplers_end() -> Result<()> {
+    static REGISTERED: OnceLock<Result<()>> = OnceLock::new();
+    REGISTERED.get_or_init(settle_at_exit).clone()
 }
 
 /// Waits for the work that is being counted, unless this is no time to.

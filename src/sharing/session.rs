@@ -9,9 +9,11 @@ use std::time::Instant;
 
 use slotmap::SlotMap;
 
+use super::handover;
 use super::tally::{Phase, Tally};
 use crate::backend::{Backend, Collector, Pace, Target};
 use crate::error::{Code, Error, Result};
+use crate::os::lock::FileLock;
 
 slotmap::new_key_type! { pub struct Key; }
 
@@ -26,6 +28,8 @@ struct Hardware {
     began: Option<Instant>,
     /// When the last interval ended.
     last_used: Instant,
+    /// Held until the first interval has begun, which completes the claim.
+    handover: Option<FileLock>,
 }
 
 pub struct Session {
@@ -194,7 +198,14 @@ impl Session {
     /// Marks the counts that the error has cost, and frees the hardware.
     pub fn fail(&mut self, cause: &Error) {
         self.lose_counts(cause);
-        self.hardware = None;
+        self.free_hardware();
+    }
+
+    fn free_hardware(&mut self) {
+        if let Some(Hardware { collector, handover, .. }) = self.hardware.take() {
+            let _turn = handover.or_else(|| handover::wait_for_turn(self.device));
+            drop(collector);
+        }
     }
 
     /// Whether a reserved tally can still join, and fits one pass beside the running ones.
@@ -299,7 +310,7 @@ impl Session {
     pub fn release(&mut self) -> Result<()> {
         self.end_interval()?;
         self.collect()?;
-        self.hardware = None;
+        self.free_hardware();
         Ok(())
     }
 
@@ -326,7 +337,7 @@ impl Session {
     fn open(&mut self, target: Target, metrics: BTreeSet<String>) -> Result<()> {
         let names = Vec::from_iter(metrics.iter().cloned());
         log::debug!("GPU {}: setting up {}", self.device, names.join(", "));
-        let pace = self.wanted_pace();
+        let (pace, handover) = (self.wanted_pace(), handover::wait_for_turn(self.device));
         self.hardware = Some(Hardware {
             collector: self.backend.open(target, &names, pace)?,
             pace,
@@ -335,6 +346,7 @@ impl Session {
             audiences: Vec::new(),
             began: None,
             last_used: Instant::now(),
+            handover,
         });
         Ok(())
     }
@@ -345,15 +357,17 @@ impl Session {
             self.collect()?;
         }
         let audience: Vec<_> = self.running().map(|(key, _)| key).collect();
-        match &mut self.hardware {
-            None => {}
-            Some(hardware) if audience.is_empty() => hardware.collector.rest(),
-            Some(hardware) => {
-                hardware.collector.begin()?;
-                hardware.audiences.push(audience);
-                hardware.began = Some(Instant::now());
-            }
+        let Some(hardware) = &mut self.hardware else {
+            return Ok(());
+        };
+        if audience.is_empty() {
+            hardware.collector.rest();
+        } else {
+            hardware.collector.begin()?;
+            hardware.audiences.push(audience);
+            hardware.began = Some(Instant::now());
         }
+        hardware.handover = None;
         Ok(())
     }
 

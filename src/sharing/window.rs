@@ -68,7 +68,11 @@ impl Window {
         loop {
             self.station.claim_slot();
             if let Some(outcome) = self.station.visit(attempt)? {
-                return outcome.and_then(|()| self.check_loss());
+                outcome?;
+                if matches!(target, Target::Device(_)) {
+                    super::settle_before_samplers_end()?;
+                }
+                return self.check_loss();
             }
         }
     }

@@ -1,6 +1,7 @@
 // The simulated libcupti: PM sampling, with the real one's traps.
 #include <cupti_pmsampling.h>
 
+#include <atomic>
 #include <utility>
 
 #include "image.h"
@@ -20,17 +21,26 @@ struct CUpti_PmSampling_Object {
     std::deque<std::pair<uint64_t, Counts>> work{};
 };
 
-#define SAMPLER_ENTER(Name)                                \
-    CUPTI_ENTER(CUpti_PmSampling_##Name##_Params, params); \
+// As in 12.6.80, the first sampler brings an exit handler of its own.
+static std::atomic<bool> are_samplers_freed;
+
+#define SAMPLER_ENTER(Name)                                  \
+    CUPTI_ENTER(CUpti_PmSampling_##Name##_Params, params);   \
+    if (are_samplers_freed)                                  \
+        crash("a sampler was used after its exit handler");  \
     auto &sampler = *params->pPmSamplingObject
+
+// Releases before 12.8 find the counters busy only when they configure them.
+static bool says_busy_late() { return api_version() < 26; }
 
 CUptiResult cuptiPmSamplingEnable(CUpti_PmSampling_Enable_Params *params)
 {
     CUPTI_ENTER(CUpti_PmSampling_Enable_Params, params);
     if (is_permission_denied())
         return CUPTI_ERROR_INSUFFICIENT_PRIVILEGES;
+    [[maybe_unused]] static int is_registered = atexit([] { are_samplers_freed = true; });
     auto *sampler = new CUpti_PmSampling_Object{device(params->deviceIndex)};
-    if (!sampler->device->claim(sampler)) {
+    if (!says_busy_late() && !sampler->device->claim(sampler)) {
         delete sampler;
         return CUPTI_ERROR_HARDWARE_BUSY;
     }
@@ -53,6 +63,8 @@ CUptiResult cuptiPmSamplingDisable(CUpti_PmSampling_Disable_Params *params)
 CUptiResult cuptiPmSamplingSetConfig(CUpti_PmSampling_SetConfig_Params *params)
 {
     SAMPLER_ENTER(SetConfig);
+    if (says_busy_late() && !sampler.device->claim(&sampler))
+        return CUPTI_ERROR_UNKNOWN;
     bool is_timed = params->triggerMode == CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL;
     sampler.configuration = reinterpret_cast<const Configuration *>(params->pConfig);
     if (sampler.configuration->passes > 1 || (is_timed && strcmp(sampler.device->chip, "GA100") == 0))

@@ -132,6 +132,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: *value = 65536; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: *value = 228 << 10; break;
     case CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK: *value = 1024; break;
+    case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: *value = getenv("SIM_PCI_DOMAIN") ? atoi(getenv("SIM_PCI_DOMAIN")) : 0xffff; break;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: *value = 0; break;
+    case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID: *value = ordinal; break;
     default: return CUDA_ERROR_INVALID_VALUE;
     }
     return CUDA_SUCCESS;

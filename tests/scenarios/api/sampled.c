@@ -198,7 +198,7 @@ SCENARIO(sampled_counts_survive_a_short_suspension_and_report_a_long_one, FULL_S
     await_child(child);
 }
 
-SCENARIO(sampled_counters_conflict_with_another_process_and_are_released, ANYWHERE)
+static void take_turns_with_a_rival(void)
 {
     struct rival first = new_rival();
     set_up_sampled();
@@ -210,6 +210,17 @@ SCENARIO(sampled_counters_conflict_with_another_process_and_are_released, ANYWHE
     REFUSED(cuptie_control_start(control), CUPTIE_ECNFLCT, "another process");
     rival_finish(first);
     OK(cuptie_control_start(control));
+}
+
+SCENARIO(sampled_counters_conflict_with_another_process_and_are_released, ANYWHERE)
+{
+    take_turns_with_a_rival();
+}
+
+SCENARIO(sampled_counters_conflict_also_where_cupti_calls_that_unknown, SIMULATOR)
+{
+    setenv("SIM_CUPTI", "24", 1);
+    take_turns_with_a_rival();
 }
 
 static cuptie_control_t running_at_exit;
@@ -248,11 +259,4 @@ SCENARIO(sampled_listing_has_its_own_metrics, ANYWHERE)
     setenv("CUPTIE_BACKEND", "sampled", 1);
     OK(cuptie_init());
     REFUSED(TRY_CREATE(&control, FMAS), CUPTIE_ENOEVNT, "when sampled");
-}
-
-SCENARIO(sampled_counting_is_refused_before_cupti_12_8, SIMULATOR)
-{
-    setenv("CUPTIE_BACKEND", "sampled", 1);
-    setenv("SIM_CUPTI", "24", 1);
-    REFUSED(cuptie_init(), CUPTIE_ENOSUPP, "PM sampling needs CUPTI 12.8");
 }
