@@ -124,10 +124,10 @@ impl Error {
         Self { code: status.code(), message, status: Some(status) }
     }
 
-    /// As if CUPTI had returned `result`, with a `doubt` about that added to the message.
-    pub fn taken_for(self, result: CUptiResult, doubt: &str) -> Self {
+    /// As if CUPTI had returned `result`, with a `remark` added to the message.
+    pub fn taken_for(self, result: CUptiResult, remark: &str) -> Self {
         let advice = result.advice().unwrap_or_default();
-        let message = format!("{advice}. {doubt} ({self})");
+        let message = format!("{advice}. {remark} ({self})");
         let status = Status::Cupti(result);
         Self { code: status.code(), message, status: Some(status) }
     }

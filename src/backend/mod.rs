@@ -3,6 +3,7 @@
 mod choice;
 mod deriving;
 mod events;
+mod ownership;
 mod range;
 mod requirements;
 mod sampled;

@@ -1,6 +1,7 @@
 //! Counting with the Range Profiler or the older Profiler API. An interval is a range, and a
 //! collection is a stop and a decode.
 
+use super::ownership::Ownership;
 use super::{Backend, Collector, Pace, Sum, Target, keep_for_good};
 use crate::catalog::Catalog;
 use crate::cupti::chip::{Chip, Method};
@@ -48,6 +49,7 @@ impl Backend for RangeBackend {
         let context = target.context().ok_or_else(|| Code::Bug.because("ranges need a context"))?;
         let capacity = capacity_for(pace);
         let chip = &self.chip;
+        let _ownership = Ownership::take(context.device, chip.method)?;
         let (profiler, prefix): (Box<dyn Recorder>, _) = if chip.method == Method::Sessions {
             let (session, prefix) = ProfilerSession::begin(context, &chip.name, metrics, capacity)?;
             (Box::new(session), Some(prefix))
@@ -68,6 +70,7 @@ impl Backend for RangeBackend {
             begun: 0,
             passes_to_skip,
             other_passes,
+            _ownership,
         }))
     }
 
@@ -91,6 +94,8 @@ struct RangeCollector {
     /// Each stop moves CUPTI on to the next pass, so empty ones lead back to ours.
     passes_to_skip: usize,
     other_passes: usize,
+    /// Last, to be dropped after the profiler.
+    _ownership: Ownership,
 }
 
 impl Collector for RangeCollector {

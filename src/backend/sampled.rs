@@ -5,6 +5,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use super::ownership::Ownership;
 use super::{Backend, Collector, Pace, Sum, Target};
 use crate::catalog::Catalog;
 use crate::cupti::chip::Chip;
@@ -64,6 +65,7 @@ impl Backend for SampledBackend {
 
     fn open(&self, target: Target, metrics: &[String], _: Pace) -> Result<Box<dyn Collector>> {
         let (chip, trigger) = (&self.chip, self.trigger());
+        let _ownership = Ownership::take(target.device(), chip.method)?;
         let sampler =
             Sampler::enable(target.device(), chip, metrics, trigger, HARDWARE_BUFFER_BYTES)?;
         let usual_room = ReusedSamples::new(sampler.room_for(USUAL_ROOM)?);
@@ -77,6 +79,7 @@ impl Backend for SampledBackend {
             is_resting: true,
             open: None,
             ended: None,
+            _ownership,
         }))
     }
 }
@@ -118,6 +121,8 @@ struct SampledCollector {
     is_resting: bool,
     open: Option<Totals>,
     ended: Option<Totals>,
+    /// Last, to be dropped after the sampler.
+    _ownership: Ownership,
 }
 
 impl SampledCollector {

@@ -32,8 +32,6 @@ impl fmt::Display for Version {
 pub struct Gpu {
     pub name: String,
     pub capability: Version,
-    /// As Linux spells it.
-    pub(crate) pci_address: String,
 }
 
 pub struct Driver {
@@ -103,6 +101,16 @@ impl Driver {
         Ok(value as u32)
     }
 
+    /// As Linux spells it.
+    pub(crate) fn pci_address(&self, device: usize) -> Result<String> {
+        Ok(format!(
+            "{:04x}:{:02x}:{:02x}.0",
+            self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+            self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+            self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
+        ))
+    }
+
     fn gpu(&self, device: c_int) -> Result<Gpu> {
         let attribute = |attribute| self.attribute(device as usize, attribute);
         let mut name: [c_char; 256] = [0; 256];
@@ -115,13 +123,7 @@ impl Driver {
             attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
             attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         );
-        let pci_address = format!(
-            "{:04x}:{:02x}:{:02x}.0",
-            attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
-            attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
-            attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
-        );
-        Ok(Gpu { name, capability, pci_address })
+        Ok(Gpu { name, capability })
     }
 }
 

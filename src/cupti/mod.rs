@@ -163,6 +163,12 @@ impl Cupti {
         }
     }
 
+    /// Whether several processes can count on one GPU at once.
+    pub fn lets_processes_share(&self, method: Method) -> bool {
+        let is_late_12 = self.api_version >= API_VERSION_OF_12_8 && self.major_release() == 12;
+        is_late_12 && method != Method::Samples
+    }
+
     /// For the call that claims the counters. Older releases do not say that they are busy.
     fn explain_failed_claim(&self, error: Error) -> Error {
         if !(self.api_version < API_VERSION_OF_12_8 && error.is(CUptiResult::CUPTI_ERROR_UNKNOWN)) {

@@ -4,26 +4,26 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
-const POLL_EVERY: Duration = Duration::from_millis(1);
+#[derive(Clone, Copy)]
+#[repr(i32)]
+pub enum Access {
+    Shared = libc::LOCK_SH,
+    Exclusive = libc::LOCK_EX,
+}
 
 /// Held until it is dropped, or the process ends.
 pub struct FileLock(File);
 
 impl FileLock {
-    /// The wait has a limit, as the holder may be suspended.
-    pub fn take_within(patience: Duration, path: &Path) -> io::Result<Self> {
-        let (file, began) = (File::open(path)?, Instant::now());
+    /// Gives [`io::ErrorKind::WouldBlock`] rather than wait.
+    pub fn take(path: &Path, access: Access) -> io::Result<Self> {
+        let file = File::open(path)?;
         // SAFETY: the descriptor is open.
-        while unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } != 0 {
-            let cause = io::Error::last_os_error();
-            if cause.kind() != io::ErrorKind::WouldBlock || began.elapsed() > patience {
-                return Err(cause);
-            }
-            std::thread::sleep(POLL_EVERY);
+        match unsafe { libc::flock(file.as_raw_fd(), access as i32 | libc::LOCK_NB) } {
+            0 => Ok(Self(file)),
+            _ => Err(io::Error::last_os_error()),
         }
-        Ok(Self(file))
     }
 }
 

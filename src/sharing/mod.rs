@@ -6,7 +6,6 @@
 
 mod captures;
 mod gate;
-mod handover;
 mod keeper;
 mod observer;
 mod session;

@@ -9,11 +9,9 @@ use std::time::Instant;
 
 use slotmap::SlotMap;
 
-use super::handover;
 use super::tally::{Phase, Tally};
 use crate::backend::{Backend, Collector, Pace, Target};
 use crate::error::{Code, Error, Result};
-use crate::os::lock::FileLock;
 
 slotmap::new_key_type! { pub struct Key; }
 
@@ -28,8 +26,6 @@ struct Hardware {
     began: Option<Instant>,
     /// When the last interval ended.
     last_used: Instant,
-    /// Held until the first interval has begun, which completes the claim.
-    handover: Option<FileLock>,
 }
 
 pub struct Session {
@@ -198,14 +194,7 @@ impl Session {
     /// Marks the counts that the error has cost, and frees the hardware.
     pub fn fail(&mut self, cause: &Error) {
         self.lose_counts(cause);
-        self.free_hardware();
-    }
-
-    fn free_hardware(&mut self) {
-        if let Some(Hardware { collector, handover, .. }) = self.hardware.take() {
-            let _turn = handover.or_else(|| handover::wait_for_turn(self.device));
-            drop(collector);
-        }
+        self.hardware = None;
     }
 
     /// Whether a reserved tally can still join, and fits one pass beside the running ones.
@@ -310,7 +299,7 @@ impl Session {
     pub fn release(&mut self) -> Result<()> {
         self.end_interval()?;
         self.collect()?;
-        self.free_hardware();
+        self.hardware = None;
         Ok(())
     }
 
@@ -337,7 +326,7 @@ impl Session {
     fn open(&mut self, target: Target, metrics: BTreeSet<String>) -> Result<()> {
         let names = Vec::from_iter(metrics.iter().cloned());
         log::debug!("GPU {}: setting up {}", self.device, names.join(", "));
-        let (pace, handover) = (self.wanted_pace(), handover::wait_for_turn(self.device));
+        let pace = self.wanted_pace();
         self.hardware = Some(Hardware {
             collector: self.backend.open(target, &names, pace)?,
             pace,
@@ -346,7 +335,6 @@ impl Session {
             audiences: Vec::new(),
             began: None,
             last_used: Instant::now(),
-            handover,
         });
         Ok(())
     }
@@ -357,17 +345,15 @@ impl Session {
             self.collect()?;
         }
         let audience: Vec<_> = self.running().map(|(key, _)| key).collect();
-        let Some(hardware) = &mut self.hardware else {
-            return Ok(());
-        };
-        if audience.is_empty() {
-            hardware.collector.rest();
-        } else {
-            hardware.collector.begin()?;
-            hardware.audiences.push(audience);
-            hardware.began = Some(Instant::now());
+        match &mut self.hardware {
+            None => {}
+            Some(hardware) if audience.is_empty() => hardware.collector.rest(),
+            Some(hardware) => {
+                hardware.collector.begin()?;
+                hardware.audiences.push(audience);
+                hardware.began = Some(Instant::now());
+            }
         }
-        hardware.handover = None;
         Ok(())
     }
 

@@ -112,7 +112,7 @@ CUresult cuDeviceGetCount(int *count)
 CUresult cuDeviceGetName(char *name, int size, CUdevice ordinal)
 {
     ENTER();
-    snprintf(name, size, "Simulated %s", device(ordinal)->chip);
+    snprintf(name, size, "Simulated %s%s", device(ordinal)->chip, getenv("SIM_MIG") ? " MIG 1g.10gb" : "");
     return CUDA_SUCCESS;
 }
 

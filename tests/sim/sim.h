@@ -3,6 +3,7 @@
  * SIM_GPUS lists the chips of the machine ("GH100" by default; also GA100, GV100, GP100, or "none").
  * SIM_DRIVER and SIM_CUPTI are the versions that they report (those of CUDA 13.0 by default).
  * SIM_PCI_DOMAIN=0 gives the GPUs the addresses of this machine's first PCI devices.
+ * SIM_MIG names the GPUs as instances of a larger one.
  * SIM_LOCKS names a folder through which processes compete for each GPU's counters. */
 #ifndef SIM_H
 #define SIM_H
