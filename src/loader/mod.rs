@@ -2,6 +2,7 @@
 //! exit handlers.
 
 mod search;
+mod tables;
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL};
 
 use crate::config::Config;
 use crate::error::{Code, Result};
-use crate::os::{images, memory};
+use crate::os::images;
 
 const DRIVER: &str = "libcuda";
 const CUPTI: &str = "libcupti";
@@ -72,16 +73,15 @@ pub fn nvperf(cupti: &Path) -> Result<Library> {
         None => Path::new(&name),
     };
     log::debug!("CUPTI: using {}", path.display());
-    let library = open(path).map_err(|cause| {
+    let library = match loaded {
+        Some(_) => open(path),
+        // SAFETY: it is not loaded yet.
+        None => unsafe { tables::load(NVPERF, || open(path)) },
+    };
+    library.map_err(|cause| {
         Code::Unsupported.because(format!(
             "{} needs {name} beside it ({cause}); {HOW_TO_CHOOSE_CUPTI}",
             cupti.display()
         ))
-    })?;
-    if let (None, Some(image)) = (loaded, images::find(NVPERF)) {
-        // Its initialisers write 100 MiB of tables, two thirds of them zeros.
-        // SAFETY: this is its `.bss`, and we have only just loaded it, so nobody uses it yet.
-        unsafe { memory::drop_zero_pages(image.zeroed_data) };
-    }
-    Ok(library)
+    })
 }
