@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "backends.h"
 #include "controls.h"
 #include "rival.h"
 
@@ -60,12 +61,12 @@ SCENARIO(the_lock_is_not_left_to_a_forked_child, FULL_SPEED)
     CHECK(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
 }
 
-static void check_sharing(const char *cupti, const char *backend, int is_shared)
+static void check_sharing(const char *cupti, const struct backend *chosen, int is_shared)
 {
     pid_t child = fork();
     if (child == 0) {
         setenv("SIM_CUPTI", cupti, 1);
-        setenv("CUPTIE_BACKEND", backend, 1);
+        use_backend(chosen);
         int other = set_up_with_folder();
         STARTED(WARPS);
         CHECK_EQUAL(can_lock(other, LOCK_SH), is_shared);
@@ -78,12 +79,12 @@ SCENARIO(the_lock_is_shared_only_where_processes_can_count_at_once, SIMULATOR | 
 {
     if (access("/sys/bus/pci/devices/0000:00:00.0", R_OK) != 0)
         skip("/sys has no such PCI device");
-    check_sharing("24", "range", 0);
-    check_sharing("26", "range", 1);
-    check_sharing("26", "sampled", 0);
-    check_sharing("130001", "range", 0);
+    check_sharing("24", &range_backend, 0);
+    check_sharing("26", &range_backend, 1);
+    check_sharing("26", &sampled_backend, 0);
+    check_sharing("130001", &range_backend, 0);
     setenv("SIM_MIG", "1", 1);
-    check_sharing("130001", "range", 1);
+    check_sharing("130001", &range_backend, 1);
 }
 
 /* As another tool would have the counters. */
@@ -111,9 +112,8 @@ SCENARIO(without_the_lock_cupti_itself_refuses_a_second_owner, ANYWHERE)
     rival_finish(rival);
 }
 
-static void compete(const char *backend)
+static void compete(void)
 {
-    setenv("CUPTIE_BACKEND", backend, 1);
     set_up();
     double began = seconds();
     for (int wins = 0; wins < 4; usleep(10000)) {
@@ -124,7 +124,7 @@ static void compete(const char *backend)
             launch_warps(800);
             gpu_synchronize();
             /* Samples include the kernels with which the others set their contexts up. */
-            CHECK(strcmp(backend, "sampled") == 0 ? value(control) >= 800 : value(control) == 800);
+            CHECK(backend->counts_one_context ? value(control) == 800 : value(control) >= 800);
             wins++;
         } else {
             CHECK_EQUAL(code, CUPTIE_ECNFLCT);
@@ -136,11 +136,14 @@ static void compete(const char *backend)
 
 SCENARIO(processes_that_keep_competing_all_get_their_counts, FULL_SPEED)
 {
-    const char *const backends[] = {"range", "range", "profiler", "sampled"};
+    /* Any GPU that the default serves, the other two serve as well. */
+    require_backend(&range_backend);
+    const struct backend *const backends[] = {&range_backend, &range_backend, &profiler_backend, &sampled_backend};
     pid_t children[4];
     for (int index = 0; index < 4; index++) {
         if ((children[index] = fork()) == 0) {
-            compete(backends[index]);
+            use_backend(backends[index]);
+            compete();
             exit(EXIT_SUCCESS);
         }
     }
