@@ -82,7 +82,10 @@ SCENARIO_FLAGS = -Itests/scenarios -Itests/sim -isystem $(TOOLKIT)/include
 $(STAGE)/bin/api_scenarios: $(wildcard tests/scenarios/api/*) $(SCENARIOS) | $(TOOLKIT) staged
 	$(CLIENT) $(SCENARIO_FLAGS) -lcuptie $(LIBRARIES)
 
-$(STAGE)/bin/papi_scenarios: $(wildcard tests/scenarios/papi/*) $(SCENARIOS) | $(TOOLKIT)
+$(STAGE)/lib/libeager_tool.so: tests/eager_tool.c include/cuptie.h $(STAGE)/built | staged
+	$(CLIENT) -shared -fPIC -lcuptie $(LIBRARIES)
+
+$(STAGE)/bin/papi_scenarios: $(wildcard tests/scenarios/papi/*) $(SCENARIOS) | $(TOOLKIT) $(STAGE)/lib/libeager_tool.so
 	$(CLIENT) $(SCENARIO_FLAGS) -fopenmp -lpapi $(LIBRARIES)
 
 $(STAGE)/bin/papi_bench $(STAGE)/bin/region_bench: $(STAGE)/bin/%: benches/%.c benches/bench.h $(KERNELS) $(STAGE)/built

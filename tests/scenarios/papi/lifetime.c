@@ -127,6 +127,18 @@ SCENARIO(a_tool_starts_before_cuda_and_finishes_at_exit, ANYWHERE)
     in_child(count_until_exit);
 }
 
+SCENARIO(a_library_can_start_counting_in_its_constructor, ANYWHERE)
+{
+    long long warps;
+    gpu_select(0);
+    void *tool = dlopen("libeager_tool.so", RTLD_NOW);
+    CHECK(tool);
+    int (*read_warps)(long long *) = dlsym(tool, "eager_tool_read");
+    launch_warps(800);
+    OK(read_warps(&warps));
+    CHECK_EQUAL(warps, 800);
+}
+
 /* Here, because the other scenarios are linked to the library. */
 SCENARIO(dlclose_with_a_thread_and_callbacks_alive_is_harmless, ANYWHERE)
 {
