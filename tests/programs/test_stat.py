@@ -166,7 +166,14 @@ class Processes(StatCase):
 
     def test_the_program_inherits_no_blocked_or_ignored_signal(self):
         masks = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
-        self.assertEqual(self.cuptie("stat", masks).stdout, self.run_here(masks).stdout)
+        # Without the two that glibc keeps for its threads, which no program can use.
+        usable = sum(1 << (number - 1) for number in signal.valid_signals())
+        counted, alone = (
+            [int(mask, 16) & usable for mask in done.stdout.split()[1::2]]
+            for done in (self.cuptie("stat", masks), self.run_here(masks))
+        )
+        self.assertEqual(counted, alone)
+        self.assertEqual(len(alone), 2)
 
     def test_a_crash_keeps_the_last_checkpoint(self):
         blocks = self.blocks("", "gpu:0 fma32:5 sleep:1500 raise:6", status=-signal.SIGABRT)
