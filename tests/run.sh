@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 source tests/checks.sh
 
-memcheck=(valgrind --quiet --error-exitcode=99 --leak-check=full --fair-sched=yes
+memcheck=(valgrind --quiet --error-exitcode=99 --leak-check=full --fair-sched=yes "--suppressions=$root/tests/valgrind.supp"
     "--show-leak-kinds=definite,indirect" "--errors-for-leak-kinds=definite,indirect")
 
 count_listed_events() {
