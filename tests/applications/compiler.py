@@ -17,6 +17,7 @@ TARGETS = {
     "regions_meter.so": f"meters/regions.cpp {LIBRARY} -lcuptie",
     "profiler_meter.so": f"meters/profiler.cpp {LIBRARY} -lcuptie",
     "captures": f"programs/captures.cu {PROGRAM}",
+    "estimates": f"programs/estimates.cu {PROGRAM} -lpapi -lcuptie",
     "graphs": f"programs/graphs.cu {PROGRAM}",
     "host_function": f"programs/host_function.cu {PROGRAM} -lpapi",
     "limits": f"programs/limits.cu {PROGRAM} -lcublas",
