@@ -13,6 +13,7 @@ pub use crate::events::nvprof::names as nvprof_names;
 pub use crate::logging::{install as log_to_stderr, to_stderr};
 use crate::nvidia::cuda::Driver;
 use crate::nvidia::cupti::Cupti;
+pub use crate::nvidia::cupti::padding::Padding;
 pub use crate::os::family;
 pub use crate::os::write_signals::{set_of, without_write_signals};
 pub use crate::results::{

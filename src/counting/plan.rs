@@ -15,14 +15,17 @@ const MAX_PLANNED_EVENTS: usize = 1024;
 /// Placing an event asks CUPTI about it beside each set, at some milliseconds a question.
 const MOST_PLACED_SINGLY: usize = 32;
 
-/// The instructions of the tensor pipe, and those of them that are no matrix products. Chips with
+/// The busy cycles of the tensor pipe, and its instructions that are no matrix products. Chips with
 /// the second use that pipe for FP16 arithmetic and for loading constants.
 const TENSOR_WITNESSES: [&str; 2] =
-    ["sm__inst_executed_pipe_tensor.sum", "sm__inst_executed_pipe_tensor_op_hmma_type_hfma2.sum"];
+    ["sm__pipe_tensor_cycles_active.sum", "sm__inst_executed_pipe_tensor_op_hmma_type_hfma2.sum"];
+/// On GH100. Where it differs, a kernel with such instructions is not spared any pass.
+const CYCLES_PER_HFMA2: f64 = 2.0;
 
 /// From the values of a plan's witnesses.
 pub fn shows_no_tensor_operations(witnesses: &[f64]) -> bool {
-    witnesses.split_first().is_some_and(|(all, others)| *all == others.iter().sum::<f64>())
+    let explained = |hfma2: &[f64]| CYCLES_PER_HFMA2 * hfma2.iter().sum::<f64>();
+    witnesses.split_first().is_some_and(|(cycles, hfma2)| *cycles == explained(hfma2))
 }
 
 fn counts_tensor_operations(event: &Event) -> bool {

@@ -15,6 +15,9 @@ pub const TOLERABLE_LEFT_OUT: f64 = 0.05;
 /// The same for an uncertainty, as a share of its value.
 const TOLERABLE_UNCERTAINTY: f64 = 0.25;
 
+/// A percentage that is right to this many points is not rough, however small it is.
+const TOLERABLE_POINTS: f64 = 2.0;
+
 const MOST_NAMED: usize = 3;
 
 /// What is known of a multiplexed value.
@@ -133,13 +136,17 @@ impl Results {
     /// Only of the main metrics, as some small count is noisy in nearly every run.
     fn note_of_rough_values(&self) -> Option<String> {
         let is_main = |name| self.main_metrics.is_empty() || self.main_metrics.contains(name);
+        let is_percentage =
+            |name| self.metrics.iter().any(|metric| &metric.name == name && metric.unit == "%");
         let mut entries = Vec::from_iter(&self.entries);
         entries.sort_by(|left, right| {
             right.seconds.unwrap_or(0.0).total_cmp(&left.seconds.unwrap_or(0.0))
         });
         let rough = entries.into_iter().filter_map(|entry| {
             entry.estimates.iter().filter(|(name, _)| is_main(name)).find_map(|(name, estimate)| {
-                let value = entry.value(name).filter(|&value| estimate.is_rough(value))?;
+                let matters = !is_percentage(name) || estimate.uncertainty > TOLERABLE_POINTS;
+                let value =
+                    entry.value(name).filter(|&value| matters && estimate.is_rough(value))?;
                 Some(format!("{name} of {} (± {})", short_title(entry), estimate.spread(value)))
             })
         });

@@ -58,7 +58,30 @@ def total(metric, launches):
     return sum(launch.metrics[metric] for launch in launches)
 
 
-class Solver(EveryMode, Case):
+class KernelTimes:
+    # Shares of a traced time, by a part of the kernel's name, where that time is itself unsteady.
+    unsteady = ()
+
+    @under(PER_KERNEL, command("stat --per-kernel --multiplex"), TRACE)
+    def test_times_of_kernels_are_the_traced_ones(self, exact, multiplexed, trace):
+        traced = defaultdict(list)
+        for kernel in trace.traced_kernels():
+            traced[kernel.kernel].append(kernel.microseconds)
+        self.expect_between("traced names", len(traced), len(OWN_LAUNCHES), 20)
+        for run, (name, times) in product([exact, multiplexed], traced.items()):
+            entry = run.entries.get(name, {})
+            each = 1e6 * entry["seconds"] / entry["calls"] if entry.get("seconds") else None
+            share = next((share for part, share in self.unsteady if part in name), 0.1)
+            self.expect_near(f"us a call of {name[:60]}", each, mean(times), share, or_by=1.5)
+
+
+class LargeSolver(KernelTimes, Case):
+    program = Program("solver 128", needs_quiet=True)
+
+
+class Solver(KernelTimes, EveryMode, Case):
+    # Its matrix fits L2 in part. Under bare tracing it takes 13 or 15.3 us, by what ran before it.
+    unsteady = (("csrmv", 0.25),)
     program = Program(f"solver {SIDE}", tools=("ncu",), needs_quiet=True)
     phases = ("pageable", "solve", "long", "short", "pinned", "dgemm")
     own_kernels = ("new_direction", "short_chain", "wide_chain", "narrow_chain")
@@ -115,17 +138,6 @@ class Solver(EveryMode, Case):
             for run, metric in product(runs, metrics):
                 value = run.entry_with(part)["values"].get(metric)
                 self.expect_equal(f"{metric} of {part}", value, total(metric, theirs) / len(theirs))
-
-    @under(PER_KERNEL, TRACE)
-    def test_times_of_kernels_are_the_traced_ones(self, run, trace):
-        traced = defaultdict(list)
-        for kernel in trace.traced_kernels():
-            traced[kernel.kernel].append(kernel.microseconds)
-        self.expect_between("traced names", len(traced), len(OWN_LAUNCHES), len(self.launches()))
-        for name, times in traced.items():
-            entry = run.entries.get(name, {})
-            each = 1e6 * entry["seconds"] / entry["calls"] if entry.get("seconds") else None
-            self.expect_near(f"us a call of {name[:60]}", each, mean(times), 0.1, or_by=1.5)
 
     @under(command(f"stat --per-kernel -g summary -e {DURATION},{CYCLES}"))
     def test_times_and_activity_of_long_kernels_are_ncus(self, run):

@@ -76,13 +76,20 @@ class Sass(StatCase):
 
 @needs_simulator
 class Times(StatCase):
-    """A simulated kernel takes 1 us, the edges of a range 2 us, and copies run at 25 GB/s."""
+    """A simulated kernel takes 1 us, and copies run at 25 GB/s.
+
+    An auto range adds 1.25 us, or 2.4 us under serial tracing, and a user range 2 us.
+    """
 
     def test_a_kernels_times_leave_the_measuring_out(self):
-        options = "--per-kernel -e gpu__time_duration.sum"
-        kernel = self.stat(options, "gpu:0 many:100 graph:1 many:100")["fma32"]
+        steps = "gpu:0 many:100 graph:1 many:100"
+        kernel = self.stat("--per-kernel -e gpu__time_duration.sum", steps)["fma32"]
         self.assertAlmostEqual(kernel["seconds"], 200e-6)
-        self.assertEqual((kernel["values"]["gpu__time_duration.sum"], self.notes), (200e3, ""))
+        # The event is CUPTI's own figure, as in Nsight Compute.
+        self.assertEqual((kernel["values"]["gpu__time_duration.sum"], self.notes), (450e3, ""))
+        for options in ["-g summary -e launch__grid_size", "--multiplex"]:
+            kernel = self.stat(f"--per-kernel {options}", "gpu:0 many:3")["fma32"]
+            self.assertAlmostEqual(1e6 * kernel["seconds"], 3)
 
     def test_kernels_between_many_graphs_are_exact_and_their_times_get_a_note(self):
         counted = self.blocks("--per-kernel", "gpu:0" + " fma32:1 graph:2" * 8)

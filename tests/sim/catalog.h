@@ -45,11 +45,11 @@ inline const Metric METRICS[] = {
     {"sm__ctas_launched", COUNTER, CTAS},
     {"sm__cycles_active", COUNTER, CYCLES_ACTIVE},
     {"sm__cycles_elapsed", COUNTER, NANOSECONDS},
-    {"sm__inst_executed_pipe_tensor", COUNTER, CTAS},
     {"sm__ops_path_tensor_src_fp16_dst_fp16", COUNTER, CTAS, ABSENT, 1, nullptr, false, 3},
     {"sm__ops_path_tensor_src_fp16_dst_fp32", COUNTER, WARPS, ABSENT, 1, nullptr, false, 5},
     {"sm__ops_path_tensor_src_fp64", COUNTER, CTAS, ABSENT, 1, "GH100", false, 512},
     {"sm__ops_path_tensor_src_fp8", COUNTER, TENSOR, ABSENT, 1, "GH100"},
+    {"sm__pipe_tensor_cycles_active", COUNTER, CTAS},
     {"sm__sass_thread_inst_executed_op_dfma_pred_on", COUNTER, DFMA},
     {"sm__sass_thread_inst_executed_op_ffma_pred_on", COUNTER, FFMA},
     {"sm__sass_thread_inst_executed_op_hfma_pred_on", COUNTER, HFMA},
@@ -78,7 +78,6 @@ inline const Metric METRICS[] = {
     none_of("sm__inst_executed_pipe_fp64"),
     none_of("sm__inst_executed_pipe_lsu"),
     none_of("sm__inst_executed_pipe_xu"),
-    none_of("sm__pipe_tensor_cycles_active"),
     none_of("smsp__inst_executed_op_generic_st"),
     none_of("smsp__inst_executed_op_global_st"),
     {"TPC.Triage.sm__ctas_launched", COUNTER, CTAS},
@@ -153,15 +152,19 @@ struct Request {
 inline bool add_metrics(Configuration &configuration, const char *const *metrics, size_t count)
 {
     uint32_t tensor_types = 0;
+    PassGroup group{0, 1};
     for (size_t index = 0; index < count; index++) {
         Request request(metrics[index]);
         if (!request.metric)
             return false;
-        configuration.counters |= request.counters();
+        group.counters |= request.counters();
         tensor_types += *tensor_setting() && strstr(metrics[index], "_ops_path_") && !request.is_peak();
-        configuration.passes = std::max({configuration.passes, request.metric->passes, tensor_types});
+        group.passes = std::max({group.passes, request.metric->passes, tensor_types});
     }
-    configuration.passes += (configuration.counters & SASS) && (configuration.counters & ~SASS);
+    group.passes += (group.counters & SASS) && (group.counters & ~SASS);
+    configuration.groups[configuration.group_count++] = group;
+    configuration.counters |= group.counters;
+    configuration.passes += group.passes;
     return true;
 }
 

@@ -13,15 +13,15 @@ static const char *THROUGHPUT_SUFFIXES[] = {".avg.pct_of_peak_sustained_elapsed"
 
 struct CUpti_Profiler_Host_Object {
     std::vector<const char *> names[CUPTI_METRIC_TYPE__COUNT];
-    Configuration configuration{0, 1};
+    Configuration configuration{};
     Mask available;
 };
 
 bool sim::counters_of(const char *const *metrics, size_t count, Mask &counters)
 {
-    Configuration configuration{counters, 1};
+    Configuration configuration{};
     bool is_known = add_metrics(configuration, metrics, count);
-    counters = configuration.counters;
+    counters |= configuration.counters;
     return is_known;
 }
 

@@ -22,6 +22,12 @@ struct CUpti_RangeProfiler_Object {
     bool is_automatic = false, is_started = false, is_in_range = false;
     std::vector<Range> recorded{};
 
+    bool patches() const
+    {
+        uint32_t pass;
+        return configuration->group_after(stops, pass).counters & SASS;
+    }
+
     Counts snapshot() const
     {
         Counts counts = context->counts;
@@ -106,7 +112,7 @@ CUptiResult cuptiRangeProfilerStart(CUpti_RangeProfiler_Start_Params *params)
     WAIT_FOR_GPU();
     profiler.is_started = true;
     if (profiler.is_automatic) {
-        profiler.context->is_patching = profiler.configuration->counters & SASS;
+        profiler.context->is_patching = profiler.patches();
         profiler.context->isolate = [&profiler](const Counts &kernel) {
             Range &range = profiler.recorded.emplace_back();
             snprintf(range.name, sizeof range.name, "%u", unsigned(profiler.recorded.size()));
@@ -137,7 +143,7 @@ CUptiResult cuptiRangeProfilerPushRange(CUpti_RangeProfiler_PushRange_Params *pa
     if (!profiler.is_started || profiler.is_in_range || profiler.is_automatic)
         return CUPTI_ERROR_INVALID_OPERATION;
     WAIT_FOR_GPU();
-    profiler.context->is_patching = profiler.configuration->counters & SASS;
+    profiler.context->is_patching = profiler.patches();
     Range &range = profiler.recorded.emplace_back();
     snprintf(range.name, sizeof range.name, "%s", params->pRangeName);
     range.counts.add(profiler.snapshot(), -1);
@@ -179,7 +185,9 @@ CUptiResult cuptiRangeProfilerDecodeData(CUpti_RangeProfiler_DecodeData_Params *
         strcpy(range->name, recorded.name);
         range->counts.add(recorded.counts);
         range->collections++;
-        range->filled = image.counters & profiler.configuration->counters_of_pass(profiler.stops - 1);
+        uint32_t pass;
+        PassGroup group = profiler.configuration->group_after(profiler.stops - 1, pass);
+        range->filled = image.counters & group.counters_of_pass(pass);
         range->filled &= ~(1 << ABSENT | shared_counters());
     }
     image.describes_gpu = true;

@@ -17,6 +17,14 @@ bool is_empty(const char *kernel) { return strncmp(kernel, "empty", 5) == 0; }
 
 bool is_waiter(const char *kernel) { return strstr(kernel, "wait"); }
 
+// What an auto range adds to a kernel's time on GH100, and serial tracing to that.
+uint64_t padding_in(const Context &context)
+{
+    if (!context.isolate || strcmp(device(context.device)->chip, "GH100") != 0)
+        return 0;
+    return tracing.kinds[CUPTI_ACTIVITY_KIND_KERNEL] ? 2400 : 1250;
+}
+
 // In nanoseconds, unless the kernel is patched.
 uint64_t duration_of(const Launch &launch)
 {
@@ -51,7 +59,8 @@ void trace_kernel(Context &context, CUstream stream, const Launch &launch, const
     uint64_t duration = duration_of(launch);
     // Serial tracing has one record for a whole graph, and does not keep a kernel from being patched.
     if (!graph || &launch == graph->launches)
-        trace(record, CUPTI_ACTIVITY_KIND_KERNEL, context, stream, duration * (context.is_patching ? 64 : 1));
+        trace(record, CUPTI_ACTIVITY_KIND_KERNEL, context, stream,
+              duration * (context.is_patching ? 64 : 1) + padding_in(context));
     trace(record, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, context, stream, duration);
 }
 
@@ -82,7 +91,7 @@ void run(Context &context, CUstream stream, const Launch &launch, const Graph *g
         work.values[INSTRUCTIONS][sm] = share * warps * (4 * fmas + (is_traced ? 16 : 8));
         work.values[DRAM_BYTES][sm] = share * 32;
         work.values[CYCLES_ACTIVE][sm] = cycles;
-        work.values[BUSY_CYCLES][sm] = duration_of(launch);
+        work.values[BUSY_CYCLES][sm] = duration_of(launch) + padding_in(context);
         work.values[WARPS_ACTIVE][sm] = cycles * warps;
         uint64_t patched = is_traced || (graph && !graph->is_patched) ? 0 : share * threads * fmas;
         auto &sass = (graph ? context.misplaced : work).values;

@@ -11,18 +11,33 @@ namespace sim {
 // A set of counters, one bit each.
 using Mask = uint32_t;
 
-struct Configuration {
+// Metrics that were added in one call.
+struct PassGroup {
     Mask counters;
     uint32_t passes;
 
-    // Each stop moves a profiler on to the next pass.
-    Mask counters_of_pass(uint32_t stops) const
+    Mask counters_of_pass(uint32_t pass) const
     {
         Mask counted = 0;
         for (uint32_t counter = 0, seen = 0; counter < COUNTERS; counter++)
-            if (counters >> counter & 1 && seen++ % passes == stops % passes)
+            if (counters >> counter & 1 && seen++ % passes == pass)
                 counted |= 1 << counter;
         return counted;
+    }
+};
+
+// Its own counters and passes are those of all groups.
+struct Configuration : PassGroup {
+    PassGroup groups[16];
+    uint32_t group_count;
+
+    // Each stop moves a profiler on to the next pass.
+    PassGroup group_after(uint32_t stops, uint32_t &pass) const
+    {
+        const PassGroup *group = groups;
+        for (pass = stops % passes; pass >= group->passes; group++)
+            pass -= group->passes;
+        return *group;
     }
 };
 

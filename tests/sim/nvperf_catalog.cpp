@@ -188,7 +188,7 @@ NVPA_Status NVPW_MetricsEvaluator_EvaluateToGpuValues(NVPW_MetricsEvaluator_Eval
 NVPA_Status NVPW_CUDA_RawMetricsConfig_Create_V2(NVPW_CUDA_RawMetricsConfig_Create_V2_Params *params)
 {
     NVPW_ENTER(params);
-    params->pRawMetricsConfig = new NVPA_RawMetricsConfig{{0, 1}};
+    params->pRawMetricsConfig = new NVPA_RawMetricsConfig{};
     objects++;
     return NVPA_STATUS_SUCCESS;
 }
@@ -251,7 +251,7 @@ NVPA_Status NVPW_RawMetricsConfig_GetConfigImage(NVPW_RawMetricsConfig_GetConfig
 NVPA_Status NVPW_CUDA_CounterDataBuilder_Create(NVPW_CUDA_CounterDataBuilder_Create_Params *params)
 {
     NVPW_ENTER(params);
-    params->pCounterDataBuilder = new NVPA_CounterDataBuilder{{0, 1}};
+    params->pCounterDataBuilder = new NVPA_CounterDataBuilder{};
     objects++;
     return NVPA_STATUS_SUCCESS;
 }

@@ -12,6 +12,7 @@ mod sampled;
 mod sass;
 
 use std::any::Any;
+use std::sync::Arc;
 use std::time::Instant;
 
 pub use choice::{for_chip, for_gpus};
@@ -54,6 +55,21 @@ pub struct Setup<'a> {
     pub options: Options,
     /// Ignored by backends without ranges.
     pub extent: Extent,
+    /// If `metrics` are one of several groups that will be counted in turn.
+    pub group: Option<&'a PassGroup>,
+}
+
+/// One of several lists of metrics that share a set-up, so that a change among them is quick.
+#[derive(Clone)]
+pub struct PassGroup {
+    pub all: Arc<[Vec<String>]>,
+    pub index: usize,
+}
+
+impl PassGroup {
+    pub fn shares_set_up_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.all, &other.all)
+    }
 }
 
 /// How a control counts. The default suits an event set, which is read often.
@@ -161,6 +177,12 @@ pub trait Collector: Send {
         sum: &mut Option<Sum>,
         metrics: &[String],
     ) -> Result<Option<Vec<f64>>>;
+
+    /// Call with all intervals collected. Has the next ones count another [`PassGroup`] of the
+    /// set-up, and returns false if that takes a new set-up. `pass` is as in [`Options`].
+    fn change_group(&mut self, _index: usize, _pass: Option<usize>) -> bool {
+        false
+    }
 
     /// The reason, if any, why a collected interval's `sass` counters may have missed kernels.
     fn doubt(&self, _interval: usize) -> Option<Error> {

@@ -26,6 +26,23 @@ impl RangeBackend {
     pub fn new(chip: Chip) -> Result<Self> {
         Ok(Self { catalog: Catalog::of_chip(&chip)?, chip })
     }
+
+    fn passes(&self, metrics: &[String]) -> Result<usize> {
+        Ok(self.catalog.passes(metrics)?.unwrap_or(1))
+    }
+
+    /// The lists of metrics to set up, and which of them is counted first.
+    fn lists_of(&self, setup: &Setup) -> Result<(Vec<Vec<String>>, usize)> {
+        let alone = || (vec![setup.metrics.to_vec()], 0);
+        let Some(group) = setup.group else {
+            return Ok(alone());
+        };
+        let lists = Vec::from_iter(group.all.iter().map(|metrics| self.expand(metrics).counted));
+        // A list of constants has no pass to change to.
+        let passes = lists.iter().map(|metrics| self.passes(metrics));
+        let has_empty_list = passes.collect::<Result<Vec<_>>>()?.contains(&0);
+        Ok(if has_empty_list { alone() } else { (lists, group.index) })
+    }
 }
 
 /// One for the interval, and one for the canary kernel before and after it.
@@ -47,46 +64,47 @@ impl Backend for RangeBackend {
         &self.catalog
     }
 
-    fn open(
-        &self,
-        Setup { target, metrics, options, extent }: Setup,
-    ) -> Result<Box<dyn Collector>> {
+    fn open(&self, setup: Setup) -> Result<Box<dyn Collector>> {
+        let Setup { target, options, extent, .. } = setup;
         let context =
             target.context().ok_or_else(|| ErrorKind::Bug.because("ranges need a context"))?;
-        let is_patching = metrics.iter().any(|metric| patches_kernels(metric));
-        let (mut metrics, mut capacity, mut canary) =
-            (metrics.to_vec(), capacity_for(options), None);
-        if is_patching && options.pass.is_none() {
-            canary = Canary::for_metrics(context, &self.catalog, &mut metrics)?;
-            capacity = capacity.max(RANGES_WITH_CANARY);
+        let (lists, own) = self.lists_of(&setup)?;
+        let has_one_pass = lists.len() == 1 && options.pass.is_none();
+        let mut groups: Vec<Group> = Vec::new();
+        for mut metrics in lists {
+            let first = groups.last().map_or(0, |last| last.passes.end);
+            let passes = if has_one_pass { 1 } else { self.passes(&metrics)?.max(1) };
+            let is_patching = metrics.iter().any(|metric| patches_kernels(metric));
+            let canary = match is_patching && passes == 1 {
+                true => Canary::for_metrics(context, &self.catalog, &mut metrics)?,
+                false => None,
+            };
+            groups.push(Group { metrics, passes: first..first + passes, is_patching, canary });
         }
-        let (chip, metrics) = (&self.chip, &metrics);
+        let has_canary = groups.iter().any(|group| group.canary.is_some());
+        let capacity = capacity_for(options).max(if has_canary { RANGES_WITH_CANARY } else { 0 });
+        let (chip, lists) = (&self.chip, Vec::from_iter(groups.iter().map(|it| &*it.metrics)));
         let _ownership = Ownership::take(context.device, chip.api)?;
         let (profiler, prefix): (Box<dyn Recorder>, _) = if chip.api == CounterApi::Profiler {
             let (session, prefix) =
-                ProfilerSession::begin(context, &chip.name, metrics, capacity, extent)?;
+                ProfilerSession::begin(context, &chip.name, &lists, capacity, extent)?;
             (Box::new(session), Some(prefix))
         } else {
-            (Box::new(RangeProfiler::enable(context, chip, metrics, capacity, extent)?), None)
-        };
-        let evaluator = Evaluator::new(chip, prefix)?;
-        let (passes_to_skip, other_passes) = match options.pass {
-            Some(pass) => (pass, self.catalog.passes(metrics)?.unwrap_or(1).saturating_sub(1)),
-            None => (0, 0),
+            (Box::new(RangeProfiler::enable(context, chip, &lists, capacity, extent)?), None)
         };
         Ok(Box::new(RangeCollector {
             profiler,
-            evaluator,
+            evaluator: Evaluator::new(chip, prefix)?,
             capacity,
             extent,
-            is_patching,
-            canary,
+            wanted_pass: groups[own].pass(options.pass),
+            next_pass: 0,
+            groups,
+            group: own,
             ranges: 0,
             intervals: Vec::new(),
             is_started: false,
             follows_canary: false,
-            passes_to_skip,
-            other_passes,
             _ownership,
         }))
     }
@@ -98,22 +116,38 @@ impl Backend for RangeBackend {
     }
 }
 
+/// A list of metrics with passes of its own.
+struct Group {
+    metrics: Vec<String>,
+    passes: Range<usize>,
+    is_patching: bool,
+    canary: Option<Canary>,
+}
+
+impl Group {
+    /// Among the passes of all groups.
+    fn pass(&self, own: Option<usize>) -> usize {
+        self.passes.start + own.unwrap_or(0) % self.passes.len()
+    }
+}
+
 struct RangeCollector {
     profiler: Box<dyn Recorder>,
     evaluator: Evaluator,
     capacity: usize,
     extent: Extent,
-    is_patching: bool,
-    canary: Option<Canary>,
+    groups: Vec<Group>,
+    /// The one that is being counted.
+    group: usize,
+    /// Each stop advances CUPTI to the next pass, so empty passes are run to get to the wanted one.
+    wanted_pass: usize,
+    next_pass: usize,
     /// Ranges recorded since the profiler was started.
     ranges: usize,
     intervals: Vec<Interval>,
     is_started: bool,
     /// The canary ran after the last interval, so it need not run again before the next.
     follows_canary: bool,
-    /// Each stop advances CUPTI to the next pass, so empty passes are run to get back to ours.
-    passes_to_skip: usize,
-    other_passes: usize,
     /// Last, to be dropped after the profiler.
     _ownership: Ownership,
 }
@@ -128,9 +162,19 @@ struct Interval {
 }
 
 impl RangeCollector {
+    fn canary(&self) -> Option<&Canary> {
+        self.groups[self.group].canary.as_ref()
+    }
+
+    fn stop(&mut self, ranges: usize) -> Result<()> {
+        let passes = self.groups.last().map_or(1, |last| last.passes.end);
+        self.next_pass = (self.next_pass + 1) % passes;
+        self.profiler.stop(ranges)
+    }
+
     /// How many ranges the next interval may need.
     fn ranges_needed(&self) -> usize {
-        match self.canary {
+        match self.canary() {
             None => 1,
             Some(_) if other_tracer::is_present() => RANGES_WITH_CANARY,
             Some(_) => 2,
@@ -139,12 +183,13 @@ impl RangeCollector {
 
     /// Runs the canary in a range of its own, and returns that range. `None` if it cannot run.
     fn run_canary(&mut self) -> Result<Option<usize>> {
-        let Some(canary) = self.canary.as_mut().filter(|_| self.ranges < self.capacity) else {
+        let slot = &mut self.groups[self.group].canary;
+        let Some(canary) = slot.as_mut().filter(|_| self.ranges < self.capacity) else {
             return Ok(None);
         };
         if let Err(error) = canary.load() {
             log::debug!("sass counters cannot be checked: {error}");
-            self.canary = None;
+            *slot = None;
             return Ok(None);
         }
         if self.extent == Extent::AnyWork {
@@ -161,7 +206,7 @@ impl RangeCollector {
     /// Checks whether another tool's tracing hid the interval's kernels from `sass` counters.
     fn check_for_tracing(&mut self, interval: &mut Interval, launches: Launches) -> Result<()> {
         self.follows_canary = false;
-        if !self.is_patching || (launches.kernels == 0 && !launches.has_gap) {
+        if !self.groups[self.group].is_patching || (launches.kernels == 0 && !launches.has_gap) {
             return Ok(());
         }
         if other_tracer::untraced_period().is_none_or(|now| Some(now) != interval.untraced_period) {
@@ -187,9 +232,9 @@ impl Collector for RangeCollector {
 
     fn begin(&mut self, launches: Launches) -> Result<()> {
         if !self.is_started {
-            for _ in 0..std::mem::replace(&mut self.passes_to_skip, self.other_passes) {
+            while self.next_pass != self.wanted_pass {
                 self.profiler.start()?;
-                self.profiler.stop(0)?;
+                self.stop(0)?;
             }
             self.profiler.start()?;
             self.intervals.clear();
@@ -202,7 +247,7 @@ impl Collector for RangeCollector {
                 other_tracer::is_present() && launches.may_add_ours && !self.follows_canary;
             let has_room = self.ranges + RANGES_WITH_CANARY <= self.capacity;
             // Under tracing the canary is sure to read 0, and would show in the program's trace.
-            let is_of_use = self.canary.is_some() && untraced_period.is_some();
+            let is_of_use = self.canary().is_some() && untraced_period.is_some();
             if is_of_use && has_room && (Canary::is_first_run() || is_due) {
                 canaries.extend(self.run_canary()?);
             }
@@ -227,12 +272,12 @@ impl Collector for RangeCollector {
 
     fn collect(&mut self) -> Result<()> {
         self.is_started = false;
-        self.profiler.stop(self.ranges)?;
+        self.stop(self.ranges)?;
         let data = self.profiler.data();
         if self.ranges > 0 {
             self.evaluator.set_device_attributes(data.range(0))?;
         }
-        let witness = Vec::from_iter(self.canary.iter().map(|canary| canary.witness.clone()));
+        let witness = Vec::from_iter(self.canary().map(|canary| canary.witness.clone()));
         let mut are_alive = true;
         for interval in &mut self.intervals {
             let value = |&range| Ok(self.evaluator.evaluate(data.range(range), &witness)?[0]);
@@ -263,6 +308,14 @@ impl Collector for RangeCollector {
         let totals = Sum::get_or_begin(sum, || self.evaluator.new_totals())?;
         let ranges = ranges.map(|index| self.profiler.data().range(index));
         self.evaluator.add(ranges, totals, metrics).map(Some)
+    }
+
+    fn change_group(&mut self, index: usize, pass: Option<usize>) -> bool {
+        let can = self.groups.len() > 1;
+        if can {
+            (self.group, self.wanted_pass) = (index, self.groups[index].pass(pass));
+        }
+        can
     }
 
     fn doubt(&self, interval: usize) -> Option<Error> {

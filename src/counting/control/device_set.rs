@@ -45,7 +45,7 @@ impl DeviceSet {
             device,
             values: vec![0.0; metrics.len()],
             values_hold_during: None,
-            request: Request { backend, metrics, options, extent, slack },
+            request: Request { backend, metrics, options, extent, group: None, slack },
             bound: None,
             window: None,
             primary: None,

@@ -5,7 +5,7 @@ mod device_set;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::counting::backend::{Extent, Options};
+use crate::counting::backend::{Extent, Options, PassGroup};
 use crate::counting::inventory::Inventory;
 use crate::counting::plan;
 use crate::counting::sharing::{Reading, Window};
@@ -86,6 +86,12 @@ impl Control {
     /// The caller promises that only such work runs between a resume and a pause.
     pub fn with_extent(mut self, extent: Extent) -> Self {
         self.sets.iter_mut().for_each(|set| set.request.extent = extent);
+        self
+    }
+
+    /// For a control of one GPU, whose metrics are that group's.
+    pub fn with_group(mut self, group: PassGroup) -> Self {
+        self.sets.iter_mut().for_each(|set| set.request.group = Some(group.clone()));
         self
     }
 

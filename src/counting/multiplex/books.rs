@@ -8,6 +8,10 @@ use super::book::{Account, Book};
 use super::schedule::{Budget, Choice};
 use crate::error::Error;
 
+/// CUPTI delivers times by the thousand, which in a short run is too late to show a change in a
+/// kernel's work. So from this many launches on, they are fetched whenever the launches have doubled.
+const FIRST_TIME_CHECK: u64 = 128;
+
 pub struct Gpu {
     pub book: Book,
     /// The running sets that have events on it.
@@ -28,6 +32,8 @@ pub struct Books {
     last_account: u64,
     /// Grows with each launch.
     pub progress: u64,
+    /// The `progress` at which times are next fetched, unless they arrive before.
+    times_due_at: u64,
     /// Since the GPUs were last idle, a kernel was launched that may wait for a later one.
     pub has_waiting_kernel: bool,
     /// Nothing is measured until then, as the GPUs could not be waited for.
@@ -47,6 +53,7 @@ impl Books {
             shared_open: None,
             last_account: 0,
             progress: 0,
+            times_due_at: FIRST_TIME_CHECK,
             has_waiting_kernel: false,
             resting_until: None,
             loss: None,
@@ -79,12 +86,27 @@ impl Books {
         self.gpus.values_mut().for_each(|gpu| change(&mut gpu.book));
     }
 
+    pub fn note_fresh_times(&mut self) {
+        self.times_due_at = self.times_due_at.max(2 * self.progress);
+    }
+
+    /// True once for each time that they are.
+    pub fn are_times_due(&mut self) -> bool {
+        let are_due = self.progress >= self.times_due_at && self.may_wait(Instant::now());
+        if are_due {
+            self.note_fresh_times();
+        }
+        are_due
+    }
+
+    fn may_wait(&self, now: Instant) -> bool {
+        self.loss.is_none() && self.resting_until.is_none_or(|until| now >= until)
+    }
+
     pub fn choose(&mut self, device: usize, class: usize) -> Option<Choice> {
         let now = Instant::now();
-        let gpu = self.gpus.get_mut(&device).filter(|gpu| gpu.failure.is_none())?;
-        if self.loss.is_some() || self.resting_until.is_some_and(|until| now < until) {
-            return None;
-        }
+        let may_wait = self.may_wait(now);
+        let gpu = self.gpus.get_mut(&device).filter(|gpu| may_wait && gpu.failure.is_none())?;
         gpu.book.choose(class, &self.budget, (now - self.began).as_secs_f64())
     }
 

@@ -20,8 +20,9 @@ const DRAIN_AFTER_WAITING_KERNEL: Duration = Duration::from_millis(50);
 /// After a wait that was in vain, nothing is measured for this many times as long.
 const REST_PER_WAIT: u32 = 10;
 
-/// As many as fit between two collections, with a canary after each.
-const MOST_OWED: usize = 30;
+/// As many as fit between two collections. A patched launch has a canary after it.
+const MOST_OWED: usize = 60;
+const MOST_PATCHED_OWED: usize = 30;
 
 /// The launch that is being measured.
 pub(super) struct Measuring {
@@ -98,6 +99,14 @@ impl Multiplexer {
         is_alone
     }
 
+    fn fetch_times(&self) {
+        if self.get_gpus_alone() {
+            scopeguard::defer!(self.turnstile.open(false));
+            self.end_burst();
+            self.flush();
+        }
+    }
+
     /// Begins to measure the launch, and returns its pass. The turnstile then stays shut.
     fn try_to_measure(&self, launch: &Launch, wanted: &Wanted, choice: Choice) -> Option<usize> {
         if !self.get_gpus_alone() {
@@ -135,10 +144,15 @@ impl Multiplexer {
     /// Chooses again where the counts and times that are still to come could change the choice.
     fn confirm(&self, &Wanted { device, class, .. }: &Wanted, choice: Choice) -> Option<Choice> {
         let awaits_records = || self.with_book(device, |book| book.awaits_records(class));
-        let is_same_pass =
-            self.with_book(device, |book| book.rotation.current)? == Some(choice.pass);
+        let (is_same_pass, is_patched) = self.with_book(device, |book| {
+            (
+                book.rotation.current == Some(choice.pass),
+                book.passes.all[choice.pass].patches_kernels,
+            )
+        })?;
         self.books.lock().gpus.get(&device).filter(|gpu| gpu.users > 0)?;
-        let has_room = self.meters.lock().get(&device)?.owed() < MOST_OWED;
+        let room = if is_patched { MOST_PATCHED_OWED } else { MOST_OWED };
+        let has_room = self.meters.lock().get(&device)?.owed() < room;
         if is_same_pass && has_room && !awaits_records()? {
             return Some(choice);
         }
@@ -159,13 +173,20 @@ impl Multiplexer {
 impl Observer for Multiplexer {
     fn launch_begins(&self, launch: &Launch) {
         let is_capturing = captures::is_capturing();
+        if !is_capturing && self.books.lock().are_times_due() {
+            self.fetch_times();
+        }
         let wanted =
             (!is_capturing || !captures::is_captured(launch)).then(|| self.classify(launch));
         let Some((wanted, choice)) = wanted.flatten() else { return self.let_pass() };
         let choice = choice.filter(|_| !is_capturing);
         let pass = choice.and_then(|choice| self.try_to_measure(launch, &wanted, choice));
-        if pass.is_none() {
-            self.let_pass();
+        match (pass, launch.work) {
+            (Some(_), _) => {}
+            (None, Work::Copy | Work::Memset) if !is_capturing => {
+                self.turnstile.enter_beside_burst();
+            }
+            (None, _) => self.let_pass(),
         }
         self.add_launch(launch, wanted, pass);
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::passes::Passes;
-use crate::counting::backend::{Extent, Options};
+use crate::counting::backend::{Extent, Options, PassGroup};
 use crate::counting::control::Control;
 use crate::counting::inventory::Inventory;
 use crate::error::Result;
@@ -33,6 +33,8 @@ pub struct Meter {
     inventory: &'static Inventory,
     device: usize,
     passes: Arc<Passes>,
+    /// By pass.
+    groups: Vec<PassGroup>,
     pass: usize,
     /// Paused controls of that pass, which keep the counters set up.
     spare: Vec<(Extent, Control)>,
@@ -45,7 +47,7 @@ pub struct Meter {
 impl Meter {
     pub fn new(inventory: &'static Inventory, device: usize, passes: Arc<Passes>) -> Self {
         let (spare, owed, unpaired) = Default::default();
-        Self { inventory, device, passes, pass: 0, spare, owed, unpaired }
+        Self { inventory, device, groups: passes.groups(), passes, pass: 0, spare, owed, unpaired }
     }
 
     pub fn owed(&self) -> usize {
@@ -64,8 +66,11 @@ impl Meter {
         (correlation, class): (u32, usize),
         extent: Extent,
     ) -> Result<()> {
+        // Dropping the last control would give the counters back, so those of another pass only stop.
+        let mut retired = Vec::new();
         if std::mem::replace(&mut self.pass, pass) != pass {
-            self.release();
+            retired = std::mem::take(&mut self.spare);
+            retired.iter_mut().try_for_each(|(_, control)| control.stop())?;
         }
         let mut control = match self.spare.iter().position(|(own, _)| *own == extent) {
             Some(index) => self.spare.swap_remove(index).1,
@@ -75,10 +80,12 @@ impl Meter {
                 let options = Options { pass, is_batched: true, allows_tracing: true };
                 let names = self.names();
                 let names = Vec::from_iter(names.iter().map(String::as_str));
-                Control::unbound(self.inventory, &names, options)?.with_extent(extent)
+                let control = Control::unbound(self.inventory, &names, options)?;
+                control.with_extent(extent).with_group(self.groups[self.pass].clone())
             }
         };
         control.resume()?;
+        drop(retired);
         self.owed.push(Measured { correlation, class, extent, control });
         Ok(())
     }

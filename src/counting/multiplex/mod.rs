@@ -36,6 +36,7 @@ use crate::counting::sharing::{self, WaitLimit};
 use crate::error::{Error, ErrorKind, Result};
 use crate::nvidia::cuda::refuse_host_function;
 use crate::nvidia::cupti::activity::{self, Tracing};
+use crate::nvidia::cupti::padding::Padding;
 
 const TRACED_KINDS: [Kind; 4] = [
     Kind::CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
@@ -120,11 +121,11 @@ impl Multiplexer {
             return joined;
         }
         let passes = Arc::new(Passes::plan(self.inventory, device, formulas)?);
+        let padding = Padding::of_range(&self.inventory.label(device)?.chip, true);
         let (mut meters, mut books) = (self.meters.lock(), self.books.lock());
         join(&mut books).unwrap_or_else(|| {
-            books
-                .gpus
-                .insert(device, Gpu { book: Book::new(passes.clone()), users: 1, failure: None });
+            let book = Book::new(passes.clone(), padding);
+            books.gpus.insert(device, Gpu { book, users: 1, failure: None });
             books.budget.passes = books.gpus.values().map(|gpu| gpu.book.passes.all.len()).sum();
             drop(books);
             meters.insert(device, Meter::new(self.inventory, device, passes));
@@ -224,6 +225,7 @@ impl Multiplexer {
         }
         if !records.is_empty() {
             books.each_book(Book::review);
+            books.note_fresh_times();
         }
     }
 
@@ -250,7 +252,9 @@ impl Multiplexer {
             self.collect();
         }
         self.trace_serially(false);
-        self.books.lock().budget.spend(began.elapsed().as_secs_f64());
+        let mut books = self.books.lock();
+        books.each_book(|book| book.rotation.end_burst());
+        books.budget.spend(began.elapsed().as_secs_f64());
     }
 
     fn trace_serially(&self, is_serial: bool) -> bool {

@@ -1,12 +1,17 @@
 //! The passes that one GPU's events need, and how each event follows from their metrics.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use crate::counting::backend::PassGroup;
 use crate::counting::inventory::Inventory;
 use crate::counting::plan::{Plan, Planned};
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::obstacle;
 use crate::events::event::{Event, Kind, is_of_memory, patches_kernels};
+
+/// Getting back to a pass runs all others of its set-up, at about 10 ms each.
+const MOST_PASSES_IN_A_SET_UP: usize = 8;
 
 /// How the values of launches make up the value of all of them.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,6 +83,8 @@ pub struct Pass {
 pub struct Passes {
     /// Events' names without a device or a scale.
     pub metrics: Vec<String>,
+    /// The same as the backend names them.
+    pub counted: Vec<String>,
     pub all: Vec<Pass>,
     /// See [`Plan::witnesses`].
     pub witnesses: Vec<usize>,
@@ -129,7 +136,32 @@ impl Passes {
     fn append(&mut self, set: &[Planned]) -> Range<usize> {
         let first = self.metrics.len();
         self.metrics.extend(set.iter().map(|planned| planned.event.spelling(None)));
+        self.counted.extend(set.iter().map(|planned| planned.event.metric()));
         first..self.metrics.len()
+    }
+
+    /// For each pass, its metrics among those that are set up together.
+    pub fn groups(&self) -> Vec<PassGroup> {
+        let mut set_ups: Vec<Vec<&[Pass]>> = Vec::new();
+        for group in self.all.chunk_by(|left, right| left.metrics == right.metrics) {
+            let has_room = |set_up: &&mut Vec<&[Pass]>| {
+                set_up.iter().map(|it| it.len()).sum::<usize>() + group.len()
+                    <= MOST_PASSES_IN_A_SET_UP
+            };
+            match set_ups.last_mut().filter(has_room) {
+                Some(set_up) => set_up.push(group),
+                None => set_ups.push(vec![group]),
+            }
+        }
+        let mut by_pass = Vec::new();
+        for set_up in set_ups {
+            let lists = set_up.iter().map(|group| self.counted[group[0].metrics.clone()].to_vec());
+            let all: Arc<[_]> = lists.collect();
+            for (index, group) in set_up.iter().enumerate() {
+                by_pass.extend(group.iter().map(|_| PassGroup { all: all.clone(), index }));
+            }
+        }
+        by_pass
     }
 
     pub fn find(&self, metric: &str) -> Option<usize> {

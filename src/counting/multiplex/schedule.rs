@@ -1,7 +1,7 @@
 //! Decides which launches to measure, and in which pass, within a budget of time.
 //!
-//! The counters are set up for one pass at a time, and a change takes about 170 ms. So launches are
-//! measured in the current pass until enough of them have asked for another.
+//! The counters count one pass at a time. Launches are measured in bursts, since each stop of the
+//! counters and each change of pass takes as long as about 30 samples.
 
 /// Measuring what has too few samples may take this long for each pass, and this share of the run.
 const ALLOWANCE_PER_PASS: f64 = 2.0;
@@ -11,23 +11,26 @@ const FIRST_OVERDRAFT: f64 = 10.0;
 
 /// Further samples leave this share of the allowance to first ones.
 const KEPT_FOR_FIRST: f64 = 0.4;
-/// A sample costs 1 ms, and a pause between two 12 ms. So after a needed one, this many more
-/// launches are measured in case another is needed, if each is slowed by less than that time.
-const BRIDGE_LAUNCHES: u32 = 6;
-const BRIDGE_SLOWDOWN: f64 = 0.003;
+/// Samples that only confirm others are taken while all measuring is within this many seconds, or
+/// within `ALL_SHARE` of the run.
+const CONFIRMING_ALLOWANCE: f64 = 1.0;
+/// After a needed sample, this many more launches are measured in case another is needed, if each
+/// is slowed by less than that time.
+const BRIDGE_LAUNCHES: u32 = 12;
+const BRIDGE_SLOWDOWN: f64 = 0.01;
 
 /// Routine measuring goes on while all measuring is within the first share of the run, or itself
 /// within the second.
 const ALL_SHARE: f64 = 0.03;
-const ROUTINE_SHARE: f64 = 0.005;
+const ROUTINE_SHARE: f64 = 0.003;
 /// A routine sample may cost this many seconds, or `ROUTINE_SHARE` of the run.
 const ROUTINE_OVERDRAFT: f64 = 0.25;
-/// Routine samples come in bursts, since each costs a start and a stop of about 12 ms.
-const BURST_SECONDS: f64 = 0.03;
-const BURST_LAUNCHES: u32 = 16;
-/// A pass gets this many seconds of routine bursts before the next has its turn.
-const TURN_SECONDS: f64 = 0.08;
+/// A routine burst begins once it has this many seconds, and is in the next pass.
+const BURST_SECONDS: f64 = 0.08;
+const BURST_LAUNCHES: u32 = 24;
 
+/// A launch of this many seconds may be rare and still matter, so its first samples never wait.
+const LONG_SECONDS: f64 = 1e-3;
 /// A launch's request for another pass counts once, and once more for each such time that it runs.
 const SECONDS_PER_REQUEST: f64 = 1e-3;
 /// This many requests for a further sample weigh as much as one for a first sample.
@@ -41,6 +44,8 @@ pub enum Need {
     /// The pass cannot measure it, or would show nothing.
     Never,
     Routine,
+    /// Another would narrow the uncertainty, though nothing shows that its work varies.
+    Confirming,
     Further,
     First,
 }
@@ -81,6 +86,10 @@ impl Budget {
         self.for_first(elapsed) - KEPT_FOR_FIRST * ALLOWANCE_PER_PASS * self.passes as f64
     }
 
+    fn for_confirming(&self, elapsed: f64) -> f64 {
+        CONFIRMING_ALLOWANCE.max(ALL_SHARE * elapsed) - self.spent
+    }
+
     fn for_routine(&self, elapsed: f64) -> f64 {
         (ALL_SHARE * elapsed - self.spent).max(ROUTINE_SHARE * elapsed - self.spent_on_routine)
     }
@@ -108,8 +117,6 @@ pub struct Rotation {
     /// Changes of pass since the last calm period. Past one round, each doubles the requests needed.
     changes: usize,
     changed_at: f64,
-    /// `Budget::spent_on_routine` at that time.
-    spent_at_change: f64,
     burst_left: u32,
     bridge_left: u32,
 }
@@ -122,7 +129,6 @@ impl Rotation {
             requests: 0.0,
             changes: 0,
             changed_at: 0.0,
-            spent_at_change: 0.0,
             burst_left: 0,
             bridge_left: 0,
         }
@@ -158,16 +164,22 @@ impl Rotation {
         let need = |pass| match launch.need(pass) {
             Need::First if launch.slowdown(pass) <= credit + FIRST_OVERDRAFT => Some(Need::First),
             Need::Further if launch.slowdown(pass) <= spare => Some(Need::Further),
+            Need::Confirming if launch.slowdown(pass) <= budget.for_confirming(elapsed) => {
+                Some(Need::Further)
+            }
             _ => None,
         };
         let with = |wanted| (0..self.passes).find(|&pass| need(pass) == Some(wanted));
         let here = self.current.filter(|&pass| need(pass).is_some());
         let best = with(Need::First).or(here).or_else(|| with(Need::Further))?;
-        if self.current.is_none_or(|current| current == best) {
+        let is_first = need(best) == Some(Need::First);
+        // Outside a burst, one pass costs no more than another.
+        let is_free = self.bridge_left == 0 || self.current == Some(best);
+        if is_free || (is_first && launch.seconds() >= LONG_SECONDS) {
             self.requests = 0.0;
             return Some(best);
         }
-        let weight = if need(best) == Some(Need::First) { 1.0 } else { 1.0 / FURTHER_PER_FIRST };
+        let weight = if is_first { 1.0 } else { 1.0 / FURTHER_PER_FIRST };
         self.requests += weight * (1.0 + launch.seconds() / SECONDS_PER_REQUEST);
         if elapsed - self.changed_at > CALM_SECONDS {
             self.changes = 0;
@@ -191,19 +203,15 @@ impl Rotation {
                 && launch.slowdown(pass) <= ROUTINE_OVERDRAFT.max(ROUTINE_SHARE * elapsed)
         };
         let current = self.current.unwrap_or(0);
-        let has_had_turn = budget.spent_on_routine - self.spent_at_change >= TURN_SECONDS;
-        // So much credit means that the current pass suits none of the launches.
-        let is_unused = budget.for_routine(elapsed) > ROUTINE_OVERDRAFT && !can_take(&current);
-        if is_new_burst && (has_had_turn || is_unused) {
+        if is_new_burst {
             (1..=self.passes).map(|step| (current + step) % self.passes).find(can_take)
         } else {
             Some(current).filter(can_take)
         }
     }
 
-    /// Call for each launch that is not measured.
     pub fn end_burst(&mut self) {
-        self.bridge_left = 0;
+        (self.bridge_left, self.burst_left) = (0, 0);
     }
 
     pub fn begin(&mut self, choice: Choice, budget: &mut Budget, elapsed: f64) {
@@ -216,8 +224,7 @@ impl Rotation {
             }
         }
         if self.current.replace(choice.pass) != Some(choice.pass) {
-            (self.requests, self.changes) = (0.0, self.changes + 1);
-            (self.changed_at, self.spent_at_change) = (elapsed, budget.spent_on_routine);
+            (self.requests, self.changes, self.changed_at) = (0.0, self.changes + 1, elapsed);
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 #[derive(Default)]
 struct State {
@@ -24,16 +24,26 @@ pub struct Turnstile {
 impl Turnstile {
     /// Waits until it is open. If a burst must be ended first, it calls `end_burst`, alone.
     pub fn enter(&self, end_burst: impl FnOnce()) {
-        let mut state = self.state.lock();
-        self.changed.wait_while(&mut state, |state| state.is_closed);
-        state.passing += 1;
+        let mut state = self.await_open();
         if state.is_in_burst {
-            // Nobody else is passing, as the first to come after a burst gets here.
+            // No other kernel is passing, as the first to come after a burst gets here.
             state.is_closed = true;
             drop(state);
             scopeguard::defer!(self.open(false));
             end_burst();
         }
+    }
+
+    /// For a copy or a memset, which the counters and the tracing of a burst leave as it is.
+    pub fn enter_beside_burst(&self) {
+        drop(self.await_open());
+    }
+
+    fn await_open(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| state.is_closed);
+        state.passing += 1;
+        state
     }
 
     pub fn leave(&self) {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::counting::backend::{Backend, Collector, Extent, Options, Sum};
+use crate::counting::backend::{Backend, Collector, Extent, Options, PassGroup, Sum};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::event::{is_of_memory, stands_still_while_idle};
 use crate::nvidia::cuda::managed;
@@ -14,6 +14,7 @@ pub struct Request {
     pub metrics: Vec<String>,
     pub options: Options,
     pub extent: Extent,
+    pub group: Option<PassGroup>,
     /// How much idle time a start or stop may be off by, so that it can share another's cut. It
     /// matters only for metrics that advance while the GPU is idle.
     pub slack: Duration,

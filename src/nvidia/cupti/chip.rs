@@ -59,7 +59,7 @@ impl Chip {
         match self.api {
             CounterApi::Profiler => {
                 let schedule =
-                    Schedule::limited_to(Perfworks::get()?, &self.name, metrics, available)?;
+                    Schedule::limited_to(Perfworks::get()?, &self.name, &[metrics], available)?;
                 schedule.map(|schedule| schedule.passes()).transpose()
             }
             _ => host::passes(self, metrics, available),

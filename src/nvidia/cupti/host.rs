@@ -141,24 +141,27 @@ impl Drop for Host {
     }
 }
 
-/// The configuration image that counts these metrics.
-pub(super) fn configuration(chip: &Chip, metrics: &[String]) -> Result<Image> {
-    configure(Host::new(chip)?, metrics)
+/// The configuration image that counts these groups of metrics. Each gets passes of its own, in order.
+pub(super) fn configuration(chip: &Chip, groups: &[&[String]]) -> Result<Image> {
+    configure(Host::new(chip)?, groups)
 }
 
-/// Metrics cannot be taken out of a host object again, so each list needs its own.
-fn configure(host: Host, metrics: &[String]) -> Result<Image> {
-    let (api, names) = (host.api, Names::new(metrics)?);
+/// Metrics cannot be taken out of a host object again, so each configuration needs its own.
+fn configure(host: Host, groups: &[&[String]]) -> Result<Image> {
+    let api = host.api;
     // SAFETY: the object and names are live, and the image has the size that CUPTI asks for.
     unsafe {
-        call!(
-            api,
-            cuptiProfilerHostConfigAddMetrics {
-                pHostObject: host.object,
-                ppMetricNames: names.pointers.as_ptr(),
-                numMetrics: metrics.len()
-            }
-        )?;
+        for metrics in groups {
+            let names = Names::new(metrics)?;
+            call!(
+                api,
+                cuptiProfilerHostConfigAddMetrics {
+                    pHostObject: host.object,
+                    ppMetricNames: names.pointers.as_ptr(),
+                    numMetrics: metrics.len()
+                }
+            )?;
+        }
         let measured =
             call!(api, cuptiProfilerHostGetConfigImageSize { pHostObject: host.object })?;
         let mut image = Image::zeroed(measured.configImageSize);
@@ -179,7 +182,8 @@ pub(super) fn passes(
     metrics: &[String],
     available: Option<&Image>,
 ) -> Result<Option<usize>> {
-    let image = match Host::limited_to(chip, available).and_then(|host| configure(host, metrics)) {
+    let image = match Host::limited_to(chip, available).and_then(|host| configure(host, &[metrics]))
+    {
         Err(error) if error.is(CUptiResult::CUPTI_ERROR_NOT_SUPPORTED) => return Ok(None),
         configuration => configuration?,
     };

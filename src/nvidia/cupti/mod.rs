@@ -9,6 +9,7 @@ mod host;
 mod image;
 pub mod metrics;
 pub mod other_tracer;
+pub mod padding;
 pub mod pc_sampling;
 mod perfworks;
 pub mod range;

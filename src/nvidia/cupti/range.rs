@@ -26,17 +26,18 @@ pub struct RangeProfiler {
 unsafe impl Send for RangeProfiler {}
 
 impl RangeProfiler {
-    /// `capacity` is the number of ranges between a start and a stop.
+    /// Each group of metrics gets passes of its own, in order. `capacity` is the number of ranges
+    /// between a start and a stop.
     pub fn enable(
         context: Context,
         chip: &Chip,
-        metrics: &[String],
+        groups: &[&[String]],
         capacity: usize,
         extent: Extent,
     ) -> Result<Self> {
         let cupti = Cupti::get()?;
         cupti.initialize_profiler()?;
-        let configuration = host::configuration(chip, metrics)?;
+        let configuration = host::configuration(chip, groups)?;
         // SAFETY: the handle is a context's.
         let enabled = unsafe {
             call!(cupti.range, cuptiRangeProfilerEnable { ctx: context.address as CUcontext })
@@ -48,7 +49,7 @@ impl RangeProfiler {
             data: RangeData::new(Image::zeroed(0)),
             has_counters: false,
         };
-        profiler.configure(metrics, capacity, extent)?;
+        profiler.configure(&groups.concat(), capacity, extent)?;
         Ok(profiler)
     }
 

@@ -55,8 +55,10 @@ impl RangeData {
     }
 
     pub(super) fn clear(&mut self) {
-        self.image.restore(&self.blank);
-        self.decoded = 0;
+        // It takes milliseconds, and a pass that is skipped decodes nothing.
+        if std::mem::replace(&mut self.decoded, 0) > 0 {
+            self.image.restore(&self.blank);
+        }
     }
 
     pub fn range(&self, index: usize) -> Counters<'_> {

@@ -88,7 +88,7 @@ impl Sampler {
     ) -> Result<Self> {
         let cupti = Cupti::get()?;
         cupti.initialize_profiler()?;
-        let (api, configuration) = (&cupti.sampling, host::configuration(chip, metrics)?);
+        let (api, configuration) = (&cupti.sampling, host::configuration(chip, &[metrics])?);
         // SAFETY: no pointers go in.
         let object =
             unsafe { call!(api, cuptiPmSamplingEnable { deviceIndex: device }) }?.pPmSamplingObject;

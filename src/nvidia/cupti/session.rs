@@ -35,19 +35,19 @@ pub struct ProfilerSession {
 unsafe impl Send for ProfilerSession {}
 
 impl ProfilerSession {
-    /// `capacity` is the number of ranges between a start and a stop.
-    /// Also returns the header that names the counters.
+    /// Each group of metrics gets passes of its own, in order. `capacity` is the number of ranges
+    /// between a start and a stop. Also returns the header that names the counters.
     pub fn begin(
         context: Context,
         chip: &str,
-        metrics: &[String],
+        groups: &[&[String]],
         capacity: usize,
         extent: Extent,
     ) -> Result<(Self, Image)> {
         let cupti = Cupti::get()?;
         cupti.initialize_profiler()?;
         let (api, context) = (&cupti.session, context.address as CUcontext);
-        let schedule = schedule(chip, metrics)?;
+        let schedule = schedule(chip, groups)?;
         let configuration = schedule.configuration()?;
         let prefix = schedule.data_prefix()?;
         let mut data = RangeData::new(blank_image(api, &prefix, capacity)?);
@@ -97,7 +97,7 @@ impl ProfilerSession {
 
     /// The header that `begin` returns.
     pub fn data_prefix(chip: &str, metrics: &[String]) -> Result<Image> {
-        schedule(chip, metrics)?.data_prefix()
+        schedule(chip, &[metrics])?.data_prefix()
     }
 
     fn retreat_to(&mut self, goal: Step) -> Result<()> {
@@ -133,8 +133,8 @@ impl ProfilerSession {
     }
 }
 
-fn schedule(chip: &str, metrics: &[String]) -> Result<Schedule> {
-    Schedule::new(chip, metrics)?
+fn schedule(chip: &str, groups: &[&[String]]) -> Result<Schedule> {
+    Schedule::new(chip, groups)?
         .ok_or_else(|| ErrorKind::MultiPass.because("CUPTI cannot schedule these metrics"))
 }
 

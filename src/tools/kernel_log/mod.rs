@@ -197,7 +197,7 @@ impl Observer for LaunchLogger {
     }
 
     fn launch_begins(&self, launch: &Launch) {
-        if launch.work == Work::Other {
+        if matches!(launch.work, Work::Memset | Work::Other) {
             return;
         }
         if self.with_span(|span, _| span.is_counting()) == Some(true) {
@@ -207,7 +207,7 @@ impl Observer for LaunchLogger {
                     CaptureState::BesideCapture => Err(capture_in_progress()),
                     CaptureState::Captured => Ok(()),
                 },
-                Work::Graph | Work::Copy | Work::Other => Ok(()),
+                Work::Graph | Work::Copy | Work::Memset | Work::Other => Ok(()),
             });
         }
         self.with_span(|span, _| span.launch_begins(launch));

@@ -60,6 +60,39 @@ SCENARIO(multiplexing_scales_each_launch_size_by_its_own_launches, ANYWHERE)
     finish(control);
 }
 
+SCENARIO(multiplexing_sets_the_counters_up_once_and_lets_copies_pass, SIMULATOR)
+{
+    int word = 0;
+    CUdeviceptr memory;
+    set_up();
+    OK(DRIVER(cuMemAlloc_v2)(&memory, sizeof word));
+    cuptie_control_t control = started(MULTIPLEXED(WARPS, FMAS, "lts__t_sector_hit_rate.pct"));
+    for (int warps = 8; warps <= 160; warps += 8) {
+        launch_warps(warps);
+        OK(DRIVER(cuMemcpyHtoD_v2)(memory, &word, sizeof word) || DRIVER(cuMemsetD32_v2)(memory, 0, 1));
+    }
+    CHECK_EQUAL(DRIVER(sim_calls)("cuptiRangeProfilerStart"), 1);
+    for (int round = 1; round < 30; round++)
+        for (int warps = 8; warps <= 160; warps += 8)
+            launch_warps(warps);
+    CHECK_EQUAL(value(control), 30 * 1680);
+    CHECK_EQUAL(value_at(control, 1), 30LL * 1680 * FMAS_PER_WARP);
+    CHECK(estimate_at(control, 2).left_out == 0);
+    CHECK_EQUAL(DRIVER(sim_calls)("cuptiRangeProfilerEnable"), 1);
+    finish(control);
+}
+
+SCENARIO(multiplexing_notices_a_change_of_work_without_any_read, ANYWHERE | FULL_SPEED)
+{
+    setenv("SIM_FMA_NANOSECONDS", "1", 1);
+    set_up();
+    cuptie_control_t control = started(MULTIPLEXED(FMAS));
+    for (int launch = 0; launch < 2000; launch++)
+        gpu_fma32(10, 32, launch < 200 ? 5000 : 20000);
+    CHECK_NEAR(real_at(control, 0), 320.0 * (200 * 5000 + 1800 * 20000), 0.1);
+    finish(control);
+}
+
 SCENARIO(multiplexing_counts_no_instructions_of_its_own_tracing, ANYWHERE)
 {
     set_up();
@@ -349,7 +382,8 @@ SCENARIO(multiplexing_follows_a_kernel_whose_work_changes, ANYWHERE | FULL_SPEED
             OK(try_read(control));
     }
     double error = fabs(real_at(control, 1) - fmas);
-    CHECK(error <= estimate_at(control, 1).uncertainty + 1e-6 * fmas && error < 0.05 * fmas);
+    CHECK_NEAR(real_at(control, 1), fmas, 0.05);
+    CHECK(error <= estimate_at(control, 1).uncertainty);
     finish(control);
 }
 

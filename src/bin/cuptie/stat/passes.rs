@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cuptie::command_support::job::{Contender, Outcome, Share, Workload};
 use cuptie::command_support::{
-    Entry, GpuLabel, Inventory, LaunchSums, Process, cupti_version, readable,
+    Entry, GpuLabel, Inventory, LaunchSums, Padding, Process, Scope, cupti_version, readable,
     shows_no_tensor_operations,
 };
 
@@ -120,6 +120,7 @@ impl Joined {
         }
         for Counted { gpus, sums, copy_seconds, notes, .. } in &mut processes {
             for (gpu, entries) in gpus {
+                let padding = Padding::of_range(&gpu.chip, !request.launch_values.is_empty());
                 for entry in entries {
                     let key = (gpu.device, entry.name.clone());
                     if let Some(sums) = sums.get(&key).filter(|sums| sums.len() == spread.len()) {
@@ -128,7 +129,8 @@ impl Joined {
                             Err(error) => notes.push(format!("passes cannot be joined: {error}")),
                         }
                     }
-                    entry.seconds = seconds(entry, copy_seconds.get(&key).copied().unwrap_or(0.0));
+                    let copy_seconds = copy_seconds.get(&key).copied().unwrap_or(0.0);
+                    entry.seconds = seconds(entry, copy_seconds, padding);
                 }
             }
             notes.dedup();
@@ -139,8 +141,10 @@ impl Joined {
 
 /// How long the GPU ran kernels or copied. The two may overlap, so their sum is kept within the
 /// time for which the entry was being counted.
-fn seconds(counted: &Entry, copy_seconds: f64) -> Option<f64> {
+fn seconds(counted: &Entry, copy_seconds: f64, padding: Padding) -> Option<f64> {
     let (busy, open) = (busy_seconds(counted)?, counted.seconds.unwrap_or(f64::INFINITY));
+    let busy =
+        padding.take_off(busy, if counted.scope == Scope::Kernel { counted.calls } else { 0 });
     Some((busy + copy_seconds).min(open).max(busy).max(copy_seconds))
 }
 

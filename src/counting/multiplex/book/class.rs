@@ -10,16 +10,20 @@ use crate::nvidia::cupti::callbacks::Work;
 
 /// The samples that a pass needs. `sass` counts do not vary by chance, and cost far more.
 const SAMPLES: u32 = 4;
-const PATCHED_SAMPLES: u32 = 2;
-/// The same where the launches' times differ, and where the samples do.
+const PATCHED_SAMPLES: u32 = 1;
+/// Those that it takes if they are cheap. Hardware counts that differ at equal times are only noisy.
+const WELCOME_PATCHED_SAMPLES: u32 = 2;
+const WELCOME_IF_NOISY: u32 = 8;
+/// Those that it needs where the launches' times differ, and where their work does.
 const SAMPLES_IF_TIMES_VARY: u32 = 12;
-const SAMPLES_IF_VALUES_VARY: u32 = 48;
+const SAMPLES_IF_WORK_VARIES: u32 = 24;
+const PATCHED_SAMPLES_IF_WORK_VARIES: u32 = 48;
 /// Among fewer, a cold first launch would pass for variation.
 const LAUNCHES_TO_SHOW_VARIATION: u64 = 64;
 /// The launches between two requests for samples after a change in time. It doubles with each.
 const FIRST_RESAMPLING_GAP: u64 = 16;
 
-/// How many times slower a patched kernel ran at worst.
+/// About how many times slower a patched kernel runs if it does only arithmetic.
 const PATCHED_SLOWDOWN: f64 = 64.0;
 /// What each launch leaves of the weight of earlier ones in `Class::recent_seconds`.
 const RECENT_DECAY: f64 = 0.875;
@@ -38,7 +42,8 @@ pub struct Class {
     recent: (f64, f64),
     /// By pass.
     taken: Vec<u32>,
-    wanted: Vec<u32>,
+    needed: Vec<u32>,
+    welcome: Vec<u32>,
     /// By metric. Empty until there is one.
     samples: Vec<Samples>,
     /// The timed launches before the next request for samples, and the gap after that.
@@ -47,7 +52,11 @@ pub struct Class {
 
 impl Class {
     pub fn new(symbol: &'static CStr, work: Work, is_excluded: bool, passes: &Passes) -> Self {
-        let wanted = |patches| if patches { PATCHED_SAMPLES } else { SAMPLES };
+        let by_pass = |patched, plain| {
+            Vec::from_iter(
+                passes.all.iter().map(|it| if it.patches_kernels { patched } else { plain }),
+            )
+        };
         Self {
             symbol,
             work,
@@ -57,7 +66,8 @@ impl Class {
             times: Times::default(),
             recent: (0.0, 0.0),
             taken: vec![0; passes.all.len()],
-            wanted: passes.all.iter().map(|pass| wanted(pass.patches_kernels)).collect(),
+            needed: by_pass(PATCHED_SAMPLES, SAMPLES),
+            welcome: by_pass(WELCOME_PATCHED_SAMPLES, SAMPLES),
             samples: Vec::new(),
             resampling: (0, FIRST_RESAMPLING_GAP),
         }
@@ -94,6 +104,7 @@ impl Class {
                 // The passes of a joint metric each have another launch.
                 self.samples[metric].has_stand_ins =
                     passes.all[pass].patches_kernels || passes.all[pass].joint.is_some();
+                self.samples[metric].is_of_gpu = describes_gpu(&passes.counted[metric]);
             }
         }
         let witnesses = passes.witnesses.iter().map(|&metric| self.samples[metric]);
@@ -107,16 +118,23 @@ impl Class {
             return;
         };
         let (may_resample, mut has_resampled) = (self.times.count >= self.resampling.0, false);
+        let times_vary =
+            self.times.count >= LAUNCHES_TO_SHOW_VARIATION && self.times.variation() > 0.0;
         for (index, pass) in passes.all.iter().enumerate() {
             let mut samples = self.samples[pass.metrics.clone()].iter().filter(|it| it.count > 0);
-            if !samples.clone().all(Samples::agree) {
-                self.wanted[index] = self.wanted[index].max(SAMPLES_IF_VALUES_VARY);
-            } else if self.times.count >= LAUNCHES_TO_SHOW_VARIATION && self.times.variation() > 0.0
-            {
-                self.wanted[index] = self.wanted[index].max(SAMPLES_IF_TIMES_VARY);
-            }
+            let needed = match (samples.clone().all(Samples::agree), times_vary) {
+                (false, _) if pass.patches_kernels => PATCHED_SAMPLES_IF_WORK_VARIES,
+                (false, true) => SAMPLES_IF_WORK_VARIES,
+                (false, false) => {
+                    self.welcome[index] = WELCOME_IF_NOISY;
+                    0
+                }
+                (true, true) => SAMPLES_IF_TIMES_VARY,
+                (true, false) => 0,
+            };
+            self.needed[index] = self.needed[index].max(needed);
             if may_resample && samples.any(|samples| samples.distance_to(recent) > 0.0) {
-                self.wanted[index] = self.wanted[index].max(self.taken[index] + SAMPLES);
+                self.needed[index] = self.needed[index].max(self.taken[index] + SAMPLES);
                 has_resampled = true;
             }
         }
@@ -148,6 +166,11 @@ impl Class {
     }
 }
 
+/// Whether it is a peak or a clock, which does not depend on a kernel's work.
+fn describes_gpu(metric: &str) -> bool {
+    metric.ends_with(".peak_sustained") || metric.ends_with("__cycles_elapsed.avg.per_second")
+}
+
 /// Whether the instructions that tracing adds are counted. A graph is always traced.
 fn counts_tracing(metric: &str) -> bool {
     metric.contains("inst_") && !metric.contains("pipe_tensor") && !metric.contains("pipe_fp64")
@@ -175,8 +198,9 @@ impl Candidate for (&Class, &Passes) {
         match class.taken[index] {
             _ if class.is_excluded || !is_possible || is_spared => Need::Never,
             0 => Need::First,
-            taken if taken < class.wanted[index] => Need::Further,
-            _ => Need::Routine,
+            taken if taken >= class.needed[index].max(class.welcome[index]) => Need::Routine,
+            taken if taken < class.needed[index] => Need::Further,
+            _ => Need::Confirming,
         }
     }
 

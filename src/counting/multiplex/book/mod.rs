@@ -5,12 +5,13 @@ mod figures;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::CStr;
 use std::sync::Arc;
 
 use class::Class;
 pub use figures::{Figures, KernelTime};
+use foldhash::HashMap;
 
 use super::estimator::Times;
 use super::exclusions::Exclusions;
@@ -21,6 +22,7 @@ use crate::counting::backend::is_programs_kernel;
 use crate::events::launch::LaunchSums;
 use crate::nvidia::cupti::activity::{Activity, Record};
 use crate::nvidia::cupti::callbacks::{Launch, Shape, Work};
+use crate::nvidia::cupti::padding::Padding;
 
 /// The most kinds of launch on a GPU that are measured. Later ones are only timed.
 /// cbindgen:ignore
@@ -54,6 +56,7 @@ struct RecentLaunch {
     correlation: u32,
     class: usize,
     accounts: Arc<[Account]>,
+    is_measured: bool,
     is_patched: bool,
     seconds: Option<f64>,
 }
@@ -61,12 +64,16 @@ struct RecentLaunch {
 pub struct Book {
     pub passes: Arc<Passes>,
     pub rotation: Rotation,
+    /// Of a measured kernel.
+    padding: Padding,
     classes: Vec<Class>,
     measurable: HashMap<Key, usize>,
     /// The classes of all other work, by its symbol and whether it is a graph.
     unmeasurable: BTreeMap<(&'static CStr, bool), usize>,
     /// By their correlation ids.
     recent: VecDeque<RecentLaunch>,
+    /// Where in `recent` the last record's launch was. The next record is usually the next one's.
+    last_recorded: usize,
     tallies: HashMap<Account, BTreeMap<usize, Tally>>,
     /// By the address of the symbol, and with whether it is excluded.
     in_graphs: HashMap<usize, (KernelTime, bool)>,
@@ -76,17 +83,19 @@ pub struct Book {
 }
 
 impl Book {
-    pub fn new(passes: Arc<Passes>) -> Self {
+    pub fn new(passes: Arc<Passes>, padding: Padding) -> Self {
         Self {
             rotation: Rotation::new(passes.all.len()),
             passes,
+            padding,
             classes: Vec::new(),
-            measurable: HashMap::new(),
+            measurable: HashMap::default(),
             unmeasurable: BTreeMap::new(),
             recent: VecDeque::new(),
-            tallies: HashMap::new(),
-            in_graphs: HashMap::new(),
-            launch_sums: HashMap::new(),
+            last_recorded: 0,
+            tallies: HashMap::default(),
+            in_graphs: HashMap::default(),
+            launch_sums: HashMap::default(),
             has_padded_samples: false,
         }
     }
@@ -169,23 +178,23 @@ impl Book {
         }
         let is_patched = pass.is_some_and(|pass| self.passes.all[pass].patches_kernels);
         self.classes[class].plain_launches += u64::from(!is_patched);
-        if pass.is_none() {
-            self.rotation.end_burst();
-        }
         pass.into_iter().for_each(|pass| self.classes[class].note_taken(pass));
         if self.recent.len() == RECENT_LAUNCHES {
             self.recent.pop_front();
         }
         // Threads get here a little out of order.
         let later = self.recent.iter().rev().take_while(|it| follows(it.correlation, correlation));
-        let launch = RecentLaunch { correlation, class, accounts, is_patched, seconds: None };
+        let is_measured = pass.is_some();
+        let launch =
+            RecentLaunch { correlation, class, accounts, is_measured, is_patched, seconds: None };
         self.recent.insert(self.recent.len() - later.count(), launch);
     }
 
     fn find(&self, correlation: u32) -> Option<usize> {
-        let index = self.recent.partition_point(|it| follows(correlation, it.correlation));
-        Some(index)
-            .filter(|&at| self.recent.get(at).is_some_and(|it| it.correlation == correlation))
+        let is_at =
+            |&at: &usize| self.recent.get(at).is_some_and(|it| it.correlation == correlation);
+        let search = || self.recent.partition_point(|it| follows(correlation, it.correlation));
+        Some(self.last_recorded + 1).filter(is_at).or_else(|| Some(search()).filter(is_at))
     }
 
     /// For a launch that the driver refused.
@@ -198,9 +207,12 @@ impl Book {
 
     pub fn add_record(&mut self, record: &Record, exclusions: &Exclusions) {
         let Some(index) = self.find(record.correlation).filter(|_| record.end != 0) else { return };
+        self.last_recorded = index;
         let launch = &mut self.recent[index];
         let class = &mut self.classes[launch.class];
         let seconds = record.end.saturating_sub(record.start) as f64 / 1e9;
+        let is_padded = launch.is_measured && class.work == Work::Kernel;
+        let seconds = self.padding.take_off(seconds, is_padded.into());
         if let Activity::Kernel(_, kernel) = &record.activity {
             if !is_programs_kernel(kernel) {
                 return;

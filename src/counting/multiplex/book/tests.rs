@@ -8,10 +8,11 @@ use crate::counting::multiplex::passes::{Combination, Formula, Pass};
 use crate::nvidia::cupti::activity::{Kernel, Stream};
 use crate::results::Estimate;
 
-const SET_UP_SECONDS: f64 = 0.17;
-const BURST_SECONDS: f64 = 0.012;
-const RANGE_SECONDS: f64 = 0.001;
-const PATCHED_SLOWDOWN: f64 = 64.0;
+const SET_UP_SECONDS: f64 = 0.29;
+/// The starts and stops of all passes, which is the most that a change takes.
+const BURST_SECONDS: f64 = 0.045;
+const RANGE_SECONDS: f64 = 0.0013;
+const PATCHED_SLOWDOWN: f64 = 110.0;
 
 const METRICS: [&str; 4] = ["bytes", "witness", "flops", "tensor"];
 const BYTES: usize = 0;
@@ -43,9 +44,10 @@ impl Model {
         let all = vec![pass(0..2, false, false), pass(2..3, true, false), pass(3..4, false, true)];
         let mut budget = Budget::default();
         budget.passes = all.len();
-        let passes = Passes { metrics: METRICS.map(String::from).into(), all, witnesses: vec![1] };
+        let metrics = Vec::from(METRICS.map(String::from));
+        let passes = Passes { counted: metrics.clone(), metrics, all, witnesses: vec![1] };
         Self {
-            book: Book::new(Arc::new(passes)),
+            book: Book::new(Arc::new(passes), Padding::default()),
             budget,
             exclusions: Exclusions::new(&[]).unwrap(),
             elapsed: 0.0,
@@ -75,17 +77,21 @@ impl Model {
         let choice = self.book.choose(class, &self.budget, self.elapsed);
         let pass = choice.map(|choice| choice.pass);
         if let Some(choice) = choice {
-            let is_change = self.book.rotation.current != pass;
+            let is_set_up = self.book.rotation.current.is_some();
+            let goes_on = self.is_in_burst && self.book.rotation.current == pass;
             self.book.rotation.begin(choice, &mut self.budget, self.elapsed);
             let cost = RANGE_SECONDS
-                + f64::from(is_change) * SET_UP_SECONDS
-                + f64::from(!self.is_in_burst) * BURST_SECONDS
+                + f64::from(!is_set_up) * SET_UP_SECONDS
+                + f64::from(!goes_on) * BURST_SECONDS
                 + f64::from(choice.pass == 1) * (PATCHED_SLOWDOWN - 1.0) * seconds;
             self.budget.spend(cost);
             self.elapsed += cost;
             self.measured[choice.pass].push(self.elapsed);
         }
         self.is_in_burst = pass.is_some();
+        if pass.is_none() {
+            self.book.rotation.end_burst();
+        }
         self.book.add_launch((correlation, class), Arc::new([ALL]), pass);
         let kernel = Kernel {
             symbol,
@@ -149,6 +155,19 @@ fn a_loop_is_measured_all_through_within_the_budget() {
 }
 
 #[test]
+fn ten_sizes_of_pure_arithmetic_stay_within_five_percent() {
+    let mut model = Model::new();
+    // The first launch sets the counters up.
+    model.launch(1, 1e-4, 0.0);
+    let set_up = model.elapsed;
+    while model.kernel_seconds < 20.0 {
+        (1..=10).for_each(|size| model.launch(size, 1e-4 * f64::from(size), 0.0));
+    }
+    assert!(model.elapsed - set_up < 1.05 * model.kernel_seconds, "{}", model.elapsed);
+    assert!(model.is_within(BYTES, 1e-9) && model.is_within(FLOPS, 1e-9));
+}
+
+#[test]
 fn the_tensor_pass_is_only_for_kernels_with_tensor_operations() {
     let mut model = Model::new();
     model.run_loop(1.0);
@@ -172,6 +191,30 @@ fn a_rare_long_kernel_gets_the_first_passes_and_no_value_for_the_rest() {
     // Patched, it would run for 19 s.
     model.launch(9, 0.3, 0.0);
     assert_eq!(model.estimate(FLOPS).0, before);
+}
+
+#[test]
+fn a_long_kernel_gets_a_pass_for_each_launch_after_many_changes() {
+    let mut model = Model::new();
+    for blocks in 10..40 {
+        (0..3).for_each(|_| model.launch(blocks, 1e-5, 0.0));
+    }
+    (0..3).for_each(|_| model.launch(9, 2e-3, 512.0));
+    assert_eq!(model.estimate(TENSOR).0, 3.0 * 512.0);
+    assert!(model.estimate(FLOPS).0 >= 1e13 * 3.0 * 2e-3);
+}
+
+#[test]
+fn a_lone_sample_is_doubted_less_the_more_launches_take_one_time() {
+    let uncertainty = |launches| {
+        let mut model = Model::new();
+        (0..launches).for_each(|_| model.launch(1, 1e-2, 0.0));
+        let (value, estimate) = model.estimate(FLOPS);
+        assert_eq!(estimate.measured, 1);
+        estimate.uncertainty / value
+    };
+    assert!(uncertainty(3) > 0.5);
+    assert!((0.05..0.07).contains(&uncertainty(500)));
 }
 
 #[test]

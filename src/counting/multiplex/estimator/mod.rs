@@ -92,6 +92,12 @@ impl Times {
         (deviation - tolerance(mean)).max(0.0) / mean
     }
 
+    /// By what share a launch may differ from the only sample. It is small among many of one time.
+    fn doubt_of_lone_sample(&self) -> f64 {
+        let is_steady = self.count > 0 && self.variation() == 0.0;
+        if is_steady { (SAME_TIME_SHARE + UNSEEN / self.count as f64).min(1.0) } else { 1.0 }
+    }
+
     /// The share of the work that long launches may add, if they are at most `rarity` of all.
     fn hidden_in_long_launches(&self, rarity: f64) -> f64 {
         let mean = self.mean().unwrap_or(0.0);
@@ -154,6 +160,8 @@ pub struct Samples {
     greatest: f64,
     /// The times are not the samples' own, but those of the launches before them.
     pub has_stand_ins: bool,
+    /// The metric does not depend on the work, so unlike launches cast no doubt on it.
+    pub is_of_gpu: bool,
 }
 
 impl Samples {
@@ -230,14 +238,24 @@ impl Samples {
             0 => 0.0,
             _ => student(degrees) * (residual / degrees as f64 * weight).sqrt(),
         };
+        if self.is_of_gpu {
+            return Some(Prediction { value: all * each, noise, bias: 0.0 });
+        }
         // In launches. The value may follow the time, and a lone sample says little of the others.
         let unmeasured = (all - measured).max(1.0);
-        let mut doubt = all * self.distance_to(time) + if degrees == 0 { unmeasured } else { 0.0 };
+        let lone = if degrees == 0 { population.times.doubt_of_lone_sample() } else { 0.0 };
+        let mut doubt = all * self.distance_to(time) + unmeasured * lone;
         let variation = population.times.variation();
-        if self.slope().is_some() {
+        if let Some(slope) = self.slope() {
             // Untimed launches are taken to be of the mean time.
             doubt += variation * population.launches.saturating_sub(population.times.count) as f64;
-            return Some(Prediction { value: all * each, noise, bias: each.abs() * doubt });
+            // Stand-ins can fit perfectly and still be off by what counts as an equal time.
+            let misfit = if self.has_stand_ins { all * slope * tolerance(time) } else { 0.0 };
+            return Some(Prediction {
+                value: all * each,
+                noise,
+                bias: each.abs() * doubt + misfit,
+            });
         }
         let rarity = (UNSEEN / n).min(1.0);
         // Stand-ins cannot show whether the samples include any of the long launches.

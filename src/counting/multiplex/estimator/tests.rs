@@ -83,7 +83,9 @@ fn no_sample_gives_no_value_and_one_gives_a_doubtful_one() {
     let launches = [(1e-4, 10.0); 5];
     assert_eq!(predict(&launches, |_| false), None);
     let lone = predict(&launches, |index| index == 0).unwrap();
-    assert_eq!((lone.value, lone.uncertainty()), (50.0, 40.0));
+    // Four launches went unmeasured, and five of one time are too few to show that they are alike.
+    assert_eq!(lone.value, 50.0);
+    assert!((0.95 * 40.0..=40.0).contains(&lone.uncertainty()));
 }
 
 #[test]

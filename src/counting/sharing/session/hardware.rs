@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::{Hardware, Key, Session, SideEffect, context_lost_at_start};
 use crate::counting::backend::{Extent, Launches, Options, Setup, Target};
-use crate::counting::sharing::tally::{Phase, Tally};
+use crate::counting::sharing::tally::{Phase, Request, Tally};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::event::patches_kernels;
 
-/// Switching between auto ranges and user ranges takes a new set-up, of 170 ms. So a program that
+/// Switching between auto ranges and user ranges takes a new set-up, of 0.3 s. So a program that
 /// mixes kernels and graphs gets back to auto ranges only a few times, and then seldom.
 const FREE_SWITCHES: u32 = 4;
 const TIME_BETWEEN_SWITCHES: Duration = Duration::from_secs(4);
@@ -106,15 +106,16 @@ impl Session {
             && self.tallies[key].request.backend.api().has_ranges();
         let extent =
             if is_one_kernel && !self.is_running() { Extent::OneKernel } else { Extent::AnyWork };
-        let serves = match self.hardware_that_serves(key).map(|held| held.extent) {
+        let is_set_up = self.hardware_that_serves(key).is_some();
+        let usable = self.hardware.as_ref().filter(|_| is_set_up || self.may_change_group(key));
+        let keeps_extent = match usable.map(|held| held.extent) {
             Some(Extent::AnyWork) if extent == Extent::OneKernel => {
                 !self.try_switch_to_auto_ranges()
             }
             held => held == Some(extent),
         };
-        if serves {
-            self.end_interval()?;
-        } else {
+        self.end_interval()?;
+        if !(keeps_extent && (is_set_up || self.change_group(key)?)) {
             self.release()?;
             self.open(target, Some(key), extent)?;
         }
@@ -125,6 +126,27 @@ impl Session {
             self.tallies[key].phase = Phase::Running;
         }
         self.begin_interval().map(|()| self.begin_call(key))
+    }
+
+    /// Whether this joining tally is alone, and has another group of the hardware's set-up.
+    fn may_change_group(&self, key: Key) -> bool {
+        let held = self.hardware.as_ref().and_then(|held| held.group.as_ref());
+        let groups = held.zip(self.tallies[key].request.group.as_ref());
+        groups.is_some_and(|(held, own)| held.shares_set_up_with(own))
+            && self.members(None).next().is_none()
+    }
+
+    /// Returns false if the backend needs a new set-up for that.
+    fn change_group(&mut self, key: Key) -> Result<bool> {
+        self.collect()?;
+        let Request { metrics, options, group, .. } = &self.tallies[key].request;
+        let (Some(held), Some(group)) = (&mut self.hardware, group) else { return Ok(false) };
+        let has_changed = held.collector.change_group(group.index, options.pass);
+        if has_changed {
+            (held.metrics, held.options) = (metrics.iter().cloned().collect(), *options);
+            held.patches_kernels = metrics.iter().any(|name| patches_kernels(name));
+        }
+        Ok(has_changed)
     }
 
     /// Returns whether a switch back to auto ranges is allowed now, and if so counts it.
@@ -215,16 +237,17 @@ impl Session {
 
     fn open(&mut self, target: Target, newcomer: Option<Key>, extent: Extent) -> Result<()> {
         // The target decides the backend, so all members have the same.
-        let Some(backend) = self.members(newcomer).last().map(|tally| tally.request.backend) else {
-            return Ok(());
-        };
+        let Some(last) = self.members(newcomer).last() else { return Ok(()) };
+        let (backend, group) = (last.request.backend, last.request.group.clone());
         let metrics = self.wanted_metrics(newcomer);
         let names = Vec::from_iter(metrics.iter().cloned());
         log::debug!("GPU {}: setting up {}", self.device, names.join(", "));
         let (counted, options) = (backend.expand(&names).counted, self.wanted_options());
+        let setup = Setup { target, metrics: &counted, options, extent, group: group.as_ref() };
         self.hardware = Some(Hardware {
-            collector: backend.open(Setup { target, metrics: &counted, options, extent })?,
+            collector: backend.open(setup)?,
             extent,
+            group,
             patches_kernels: names.iter().any(|name| patches_kernels(name)),
             options,
             target,

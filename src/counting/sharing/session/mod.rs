@@ -14,7 +14,9 @@ use std::time::{Duration, Instant};
 use slotmap::SlotMap;
 
 use super::tally::{Phase, Request, Tally};
-use crate::counting::backend::{Collector, Extent, Launches, Options, Target, blind_to_graphs};
+use crate::counting::backend::{
+    Collector, Extent, Launches, Options, PassGroup, Target, blind_to_graphs,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::event::patches_kernels;
 use crate::nvidia::cuda::managed;
@@ -29,6 +31,7 @@ struct Hardware {
     metrics: BTreeSet<String>,
     options: Options,
     extent: Extent,
+    group: Option<PassGroup>,
     patches_kernels: bool,
     /// For each uncollected interval, the tallies that it is credited to.
     owners: Vec<Vec<Key>>,

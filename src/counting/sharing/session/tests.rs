@@ -22,6 +22,7 @@ impl Bench {
             metrics: vec![metric.to_owned()],
             options: Options::BATCHED,
             extent: Extent::AnyWork,
+            group: None,
             slack: Duration::ZERO,
         };
         let key = self.session.reserve(&request, GPU).unwrap();

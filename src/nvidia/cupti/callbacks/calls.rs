@@ -79,7 +79,7 @@ const WATCHED: &[(&str, Call)] = &[
     ("cuModuleUnload", Call::Unload),
     ("cuLibraryUnload", Call::Unload),
     ("cuMemcpy", Call::Launch(Work::Copy)),
-    ("cuMemset", Call::Launch(Work::Other)),
+    ("cuMemset", Call::Launch(Work::Memset)),
     ("cuMemPrefetch", Call::Launch(Work::Other)),
     ("cuMemDiscardAndPrefetch", Call::Launch(Work::Other)),
     ("cuMemBatchDecompress", Call::Launch(Work::Other)),

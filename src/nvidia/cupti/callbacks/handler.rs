@@ -54,6 +54,7 @@ pub enum Work {
     Kernel,
     Graph,
     Copy,
+    Memset,
     Other,
 }
 

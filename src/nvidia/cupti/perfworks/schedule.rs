@@ -18,24 +18,25 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// `None` if the metrics fit no number of passes.
-    pub fn new(chip: &str, metrics: &[String]) -> Result<Option<Self>> {
-        Self::limited_to(Perfworks::get()?, chip, metrics, None)
+    /// Each group of metrics gets passes of its own, in order. `None` if one fits no number of passes.
+    pub fn new(chip: &str, groups: &[&[String]]) -> Result<Option<Self>> {
+        Self::limited_to(Perfworks::get()?, chip, groups, None)
     }
 
     /// The counter availability image must outlive the schedule.
     pub fn limited_to(
         perfworks: Perfworks,
         chip: &str,
-        metrics: &[String],
+        groups: &[&[String]],
         available: Option<&Image>,
     ) -> Result<Option<Self>> {
-        let names = perfworks.raw_counters(chip, metrics)?;
+        let groups = groups.iter().map(|metrics| perfworks.raw_counters(chip, metrics));
+        let groups = groups.collect::<Result<Vec<_>>>()?;
+        let names = groups.concat();
         let (api, chip) = (perfworks.api, c_string(chip)?);
         let counters = names.iter().map(request).collect();
         let object = new_configuration(perfworks, &chip)?;
         let schedule = Self { perfworks, chip, object, counters, _names: names };
-        let mut counters = Roomy::new(&schedule.counters);
         // SAFETY: the object, the image and the counters are live.
         unsafe {
             if let Some(image) = available {
@@ -47,20 +48,23 @@ impl Schedule {
                     }
                 )?;
             }
-            call!(api, NVPW_RawMetricsConfig_BeginPassGroup { pRawMetricsConfig: object })?;
-            let added = call!(
-                api,
-                NVPW_RawMetricsConfig_AddMetrics {
-                    pRawMetricsConfig: object,
-                    pRawMetricRequests: counters.as_mut_ptr(),
-                    numMetricRequests: counters.count(),
-                }
-            );
-            match added {
-                Err(error) if error.is_nvperf(NVPA_STATUS_NOT_SUPPORTED) => return Ok(None),
-                added => added?,
-            };
-            call!(api, NVPW_RawMetricsConfig_EndPassGroup { pRawMetricsConfig: object })?;
+            for names in &groups {
+                let mut counters = Roomy::new(&Vec::from_iter(names.iter().map(request)));
+                call!(api, NVPW_RawMetricsConfig_BeginPassGroup { pRawMetricsConfig: object })?;
+                let added = call!(
+                    api,
+                    NVPW_RawMetricsConfig_AddMetrics {
+                        pRawMetricsConfig: object,
+                        pRawMetricRequests: counters.as_mut_ptr(),
+                        numMetricRequests: counters.count(),
+                    }
+                );
+                match added {
+                    Err(error) if error.is_nvperf(NVPA_STATUS_NOT_SUPPORTED) => return Ok(None),
+                    added => added?,
+                };
+                call!(api, NVPW_RawMetricsConfig_EndPassGroup { pRawMetricsConfig: object })?;
+            }
             Ok(Some(schedule))
         }
     }

@@ -26,7 +26,7 @@ impl Meter {
         match launch.work {
             Work::Kernel | Work::Graph => self.launches += 1,
             Work::Copy => self.copies += 1,
-            Work::Other => {}
+            Work::Memset | Work::Other => {}
         }
     }
 

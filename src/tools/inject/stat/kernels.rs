@@ -61,7 +61,7 @@ impl KernelFilter {
                 let name = self.names.entry(launch.symbol.into());
                 name.or_insert_with(|| Some(demangled(launch.symbol)).filter(is_chosen)).clone()
             }
-            Work::Copy | Work::Other => None,
+            Work::Copy | Work::Memset | Work::Other => None,
         }
     }
 

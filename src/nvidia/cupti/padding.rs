@@ -1,0 +1,24 @@
+//! The time that measuring adds to a kernel, beside its record under concurrent tracing.
+
+/// In seconds, for each launch. It is 0 for a chip on which it has not been measured.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Padding(f64);
+
+/// No kernel is so short that the padding would be more than this share of its time.
+const MOST_OF_A_TIME: f64 = 0.75;
+
+impl Padding {
+    /// Of a kernel in an auto range, by the GPU's cycles or by its serial record.
+    pub fn of_range(chip: &str, is_traced_serially: bool) -> Self {
+        // On an H100, a dozen kernels of 1 to 200 µs were within 0.4 µs of these.
+        Self(match (chip, is_traced_serially) {
+            ("GH100", false) => 1.25e-6,
+            ("GH100", true) => 2.4e-6,
+            _ => 0.0,
+        })
+    }
+
+    pub fn take_off(self, seconds: f64, launches: u64) -> f64 {
+        seconds - (self.0 * launches as f64).min(MOST_OF_A_TIME * seconds)
+    }
+}
