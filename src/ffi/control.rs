@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_longlong, c_uint, c_void};
 use std::ptr;
 
-use super::guard::{guard, guard_unless};
+use super::guard::{guard, guard_with_shortcut};
 use super::pointers::{checked, event_name};
 use super::table::cuptiu_event_table_t;
 use crate::counting::control::Control;
@@ -97,16 +97,17 @@ unsafe fn read_into<T>(
     values: *mut T,
     convert: fn(f64) -> Option<T>,
 ) -> c_int {
-    let repeat = || {
+    // The fast path: with no GPU work since the last read, the totals are the same.
+    let store_last_totals = || {
         let registry = Runtime::if_ready().map(|runtime| &runtime.registry);
         // SAFETY: as the caller promises.
         let store = |control: &Control| unsafe { store(control.values(), values, convert) };
-        let repeat = |set: &EventSet| set.repeat_read().is_some_and(store);
+        let has_stored = |set: &EventSet| set.repeat_read().is_some_and(store);
         !values.is_null()
             && values.is_aligned()
-            && registry.and_then(|all| all.try_with(ctl.addr() as u64, repeat)) == Some(true)
+            && registry.and_then(|all| all.try_with(ctl.addr() as u64, has_stored)) == Some(true)
     };
-    guard_unless(repeat, || {
+    guard_with_shortcut(store_last_totals, || {
         // The Fortran module passes null for an array that is too short.
         checked(values, "values")
             .map_err(|error| error.kind.because(format!("{error}, or too short for the events")))?;

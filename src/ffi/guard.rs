@@ -32,12 +32,15 @@ fn fail(kind: ErrorKind, message: &str) -> c_int {
 
 /// Turns errors, panics and calls that would deadlock into a return code and the last error.
 pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
-    guard_unless(|| false, body)
+    guard_with_shortcut(|| false, body)
 }
 
 /// `shortcut` says whether it has done the work. It may not allocate, wait for a lock or panic, so
 /// it is safe in any signal handler and needs no look at the stack.
-pub fn guard_unless(shortcut: impl FnOnce() -> bool, body: impl FnOnce() -> Result<()>) -> c_int {
+pub fn guard_with_shortcut(
+    shortcut: impl FnOnce() -> bool,
+    body: impl FnOnce() -> Result<()>,
+) -> c_int {
     if IS_INSIDE.replace(true) {
         return fail(
             ErrorKind::Reentered,

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::text::readable;
 use super::{Entry, Results, Scope};
 
-const LEGEND: &str = "values are estimates (~) from some of the launches, and calls and times are \
-                      of all";
+const LEGEND: &str = "values are estimates (~) from some of the launches. Calls and times come from \
+                      every launch";
 
 /// More is worth a warning.
 /// cbindgen:ignore
@@ -159,6 +159,9 @@ impl Results {
 
 fn short_title(entry: &Entry) -> String {
     const MOST_CHARACTERS: usize = 48;
+    if entry.scope == Scope::Total {
+        return "the whole run".into();
+    }
     let title = entry.scope.title(&entry.name);
     match title.char_indices().nth(MOST_CHARACTERS) {
         Some((end, _)) => format!("{}…", &title[..end]),

@@ -36,6 +36,7 @@ const HYDRA_RANK: &str = "PMI_RANK";
 
 const BATCH_JOBS: [&str; 4] = ["FLUX_ENCLOSING_ID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
 
+/// What one launcher's variables say of a process.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Claim {
     variable: String,

@@ -117,7 +117,7 @@ fn uncounted_ranks_are_named_and_are_no_zeros() {
     let bytes = &report["entries"][0]["metrics"][0];
     assert_eq!([&bytes["min"], &bytes["mean"], &bytes["processes"]], [100, 200, 2]);
     assert_eq!(report["entries"][0]["seconds"]["processes"], 4);
-    let notes = ["no metric's total: ranks 1-2", "ranks 1-2: the counters are in use"];
+    let notes = ["they have no counts: ranks 1-2", "ranks 1-2: the counters are in use"];
     for format in ["table", "csv", "json"] {
         assert_has(&text(&mut job.report(&["--format", format]), 0), &notes);
     }

@@ -1,6 +1,7 @@
 """`cuptie hotspots`. The counts follow from the rule in tests/sim/cupti_pc_sampling.cpp."""
 
 import csv
+import fcntl
 import io
 import os
 import shutil
@@ -295,6 +296,11 @@ launch(2)"""
 
     def test_a_second_process_on_the_gpu_gets_a_note(self):
         has_pci_device = Path("/sys/bus/pci/devices/0000:00:00.0").exists()
+        if has_pci_device:
+            # The scenarios that lock that device take turns by this lock.
+            turn = os.open("/sys/bus/pci/devices", os.O_RDONLY)
+            self.addCleanup(os.close, turn)
+            fcntl.flock(turn, fcntl.LOCK_EX)
         for variables, why in [({}, "counters are in use"), ({"SIM_PCI_DOMAIN": "0"}, "locked")]:
             if has_pci_device or not variables:
                 first = [CUPTIE, "stat", "--", *workload("gpu:0 fma32:1 say:on read")]

@@ -148,6 +148,25 @@ class Trace(Killed):
         self.recover()
         self.assertEqual(kernels_in(self.load()), [2, 4])
 
+    def test_a_report_tells_unrecovered_ranks_apart(self):
+        for rank in "01":
+            command = [CUPTIE, "trace", "-o", "out.%r.json", "--"]
+            command += workload("gpu:0 fma32:1 stop read")
+            slurm = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2"}
+            job = self.start_job(command, TMPDIR=".", SLURM_PROCID=rank, **slurm)
+            self.wait_for_file(bool, f"out.{rank}.json")
+            kill(job)
+        report = self.run_here([CUPTIE, "report", "out.0.json", "out.1.json"]).stdout
+        self.assertRegex(report, "^2 processes: workload\n.*, 2 ranks\n")
+        self.assertRegex(report, "rank 0: .*cuptie recover.*\n.*rank 1: .*cuptie recover")
+        self.assertNotRegex(report, "no kernel|twice")
+
+    def test_a_folder_without_pieces_leaves_the_trace_as_it_is(self):
+        self.start_trace(workload("kill-job")).communicate()
+        self.start_trace(workload("gpu:0 fma32:2")).communicate()
+        self.assertIn("has no pieces", self.recover())
+        self.assertEqual((kernels_in(self.load()), self.files()), ([2], ["out.json"]))
+
     def test_a_later_trace_is_not_replaced(self):
         self.start_trace(workload("gpu:0 fma32:1 stop kill-job")).communicate()
         self.start_trace(workload("gpu:0 fma32:2")).communicate()
@@ -162,7 +181,7 @@ class Trace(Killed):
         (self.folder / "mine").mkdir()
         shutil.copy(__file__, self.folder / "mine/job")
         refusal = self.run_here([CUPTIE, "recover", "mine"], status=1).stderr
-        self.assertTrue("is no folder of" in refusal and self.files() == ["mine"], refusal)
+        self.assertTrue("is not a folder of" in refusal and self.files() == ["mine"], refusal)
 
     def test_a_busy_program_loses_at_most_five_seconds(self):
         def saved_kernels():

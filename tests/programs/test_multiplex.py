@@ -63,7 +63,7 @@ class Stat(StatCase):
         total = self.stat(BOTH, "gpu:0 many:9 fma32:5")[""]
         self.assertEqual(total["values"]["flops_fp32"], 9 * FLOPS_PER_BLOCK)
         self.assertAlmostEqual(total["estimates"]["flops_fp32"]["left_out"], 0.1)
-        self.assertIn("10.0% of the time of total", self.notes)
+        self.assertIn("10.0% of the time of the whole run", self.notes)
 
     def test_copies_are_left_out_of_memory_counts_alone(self):
         steps = "gpu:0 many:20 copy:1"

@@ -43,6 +43,11 @@ class SharedGpu(StatCase):
         self.run_here(["mpirun", "-n", "4", *STAT, *self.ranks()], **OPEN_MPI)
         self.check_that_one_rank_has_counted()
 
+    def test_multiplexed_ranks_say_that_the_counters_were_in_use(self):
+        stat = [*STAT[:2], "--multiplex", *STAT[2:]]
+        self.run_here(["mpirun", "-n", "4", *stat, *self.ranks()], **OPEN_MPI)
+        self.check_that_one_rank_has_counted()
+
     @needs_simulator
     def test_four_ranks_under_one_command(self):
         self.run_here([*STAT, "mpirun", "-n", "4", *self.ranks()], **OPEN_MPI)

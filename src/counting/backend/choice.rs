@@ -82,6 +82,7 @@ fn load(chip: Chip) -> Result<Arc<dyn Backend>> {
     }
     Ok(match chip.api {
         CounterApi::Sampled => Arc::new(SampledBackend::new(chip)?),
-        _ => Arc::new(RangeBackend::new(chip)?),
+        CounterApi::Range | CounterApi::Profiler => Arc::new(RangeBackend::new(chip)?),
+        CounterApi::Events => return Err(ErrorKind::Bug.because("the Event API has no chips")),
     })
 }

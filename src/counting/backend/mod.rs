@@ -178,8 +178,8 @@ pub trait Collector: Send {
         metrics: &[String],
     ) -> Result<Option<Vec<f64>>>;
 
-    /// Call with all intervals collected. Has the next ones count another [`PassGroup`] of the
-    /// set-up, and returns false if that takes a new set-up. `pass` is as in [`Options`].
+    /// Switches to another [`PassGroup`] of the set-up, or returns false if that needs a new set-up.
+    /// Call it with all intervals collected. `pass` is as in [`Options`].
     fn change_group(&mut self, _index: usize, _pass: Option<usize>) -> bool {
         false
     }

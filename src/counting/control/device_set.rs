@@ -73,6 +73,11 @@ impl DeviceSet {
         self.request.backend.api() == CounterApi::Sampled
     }
 
+    /// Regions, kernels and multiplexing have other options than the default.
+    fn is_event_set(&self) -> bool {
+        self.request.options == Options::default()
+    }
+
     pub fn bound_context(&self) -> Option<Context> {
         self.bound
     }
@@ -83,10 +88,7 @@ impl DeviceSet {
 
     /// Whether this is a running event set, not a region or kernel, that still gets counts.
     pub fn is_counting(&self) -> bool {
-        self.is_running
-            && self.request.options == Options::default()
-            && !self.is_loss_reported
-            && !process::is_exiting()
+        self.is_running && self.is_event_set() && !self.is_loss_reported && !process::is_exiting()
     }
 
     pub fn counts(&self, context: Context) -> bool {
@@ -199,8 +201,7 @@ impl DeviceSet {
     /// Returns true, and notes a read, if the GPU has had no work since `values` were read.
     pub fn repeat_read(&self) -> bool {
         // A region's or kernel's read must also update its time, so it is never skipped.
-        let can = self.request.options == Options::default()
-            && self.values_hold_during.is_some_and(IdlePeriod::lasts);
+        let can = self.is_event_set() && self.values_hold_during.is_some_and(IdlePeriod::lasts);
         self.window.as_ref().filter(|_| can).inspect(|window| window.note_read()).is_some()
     }
 

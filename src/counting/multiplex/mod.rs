@@ -84,6 +84,7 @@ impl Multiplexer {
         self.turnstile.reset();
         let mut books = self.books.lock();
         books.loss = None;
+        books.gpus.values_mut().for_each(|gpu| gpu.failure = None);
         // Kernels and contexts may have come and gone unseen.
         books.contexts.clear();
     }
@@ -99,9 +100,7 @@ impl Multiplexer {
         *self.measuring.lock() = None;
         self.meters.lock().values_mut().for_each(Meter::release);
         *self.tracing.lock() = None;
-        for gpu in self.books.lock().gpus.values_mut() {
-            (gpu.book.rotation.current, gpu.failure) = (None, None);
-        }
+        self.books.lock().each_book(|book| book.rotation.current = None);
     }
 
     /// Has a GPU count these events until `release`. Its samples stay if it has counted them before.

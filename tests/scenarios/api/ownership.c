@@ -18,9 +18,17 @@ static int pci_part(CUdevice_attribute attribute)
 
 static char folder[64];
 
+/* Tests that run side by side would lock the same device, so they take turns until their exit. */
+static void use_real_pci_addresses(void)
+{
+    if (!getenv("SIM_PCI_DOMAIN"))
+        flock(open("/sys/bus/pci/devices", O_RDONLY), LOCK_EX);
+    setenv("SIM_PCI_DOMAIN", "0", 1);
+}
+
 static int set_up_with_folder(void)
 {
-    setenv("SIM_PCI_DOMAIN", "0", 1);
+    use_real_pci_addresses();
     set_up();
     snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%04x:%02x:%02x.0", pci_part(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
              pci_part(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID), pci_part(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID));
@@ -100,7 +108,7 @@ static void drop_the_lock(int other)
 SCENARIO(without_the_lock_cupti_itself_refuses_a_second_owner, ANYWHERE)
 {
     /* The second process takes the lock too. */
-    setenv("SIM_PCI_DOMAIN", "0", 1);
+    use_real_pci_addresses();
     struct rival rival = new_rival();
     int other = set_up_with_folder();
     cuptie_control_t control = STARTED(WARPS);

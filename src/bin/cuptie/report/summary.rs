@@ -94,8 +94,8 @@ impl<'a> Summary<'a> {
         for (number, summary) in (1..).zip(&mut summaries).filter(|_| runs.len() > 1) {
             let all = runs.len();
             let note = format!(
-                "The files are of {all} runs, which are reported apart. This is run {number}, \
-                 counted from the latest"
+                "The files are of {all} runs, which are reported apart. The latest comes first, and \
+                 this is number {number}"
             );
             summary.notes.insert(0, note);
         }
@@ -200,7 +200,10 @@ fn summarize<'a>(entry: &'a MergedEntry, merged: &'a Merged, labels: &Labels) ->
 fn notes(merged: &Merged, labels: &Labels, uncounted: &[usize], missing: &[Span]) -> Vec<String> {
     let mut notes = Vec::new();
     if !uncounted.is_empty() {
-        notes.push(format!("Not counted, and so in no metric's total: {}", labels.many(uncounted)));
+        notes.push(format!(
+            "Left out of the totals, as they have no counts: {}",
+            labels.many(uncounted)
+        ));
     }
     let ranks: Vec<_> = merged.members.iter().filter_map(|each| each.process.rank).collect();
     let shared = ranks.chunk_by(PartialEq::eq).filter(|same| same.len() > 1).map(|same| same[0]);

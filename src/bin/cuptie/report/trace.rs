@@ -30,6 +30,7 @@ struct OtherData {
     notes: Vec<String>,
     /// `None` in traces of the first release.
     run: Option<Run>,
+    process: Option<Process>,
 }
 
 #[derive(Deserialize)]
@@ -89,17 +90,21 @@ pub fn open(path: &Path) -> io::Result<(bool, impl Read + use<>)> {
 /// Each process's results. There is always one, so that an empty trace's notes are shown.
 pub fn read(source: impl Read, splits_sizes: bool) -> Result<Vec<Results>, String> {
     let trace = serde_json::from_reader(BufReader::with_capacity(1 << 16, source));
-    let Trace { trace_events: Sums(mut processes), other_data: OtherData { mut notes, run } } =
+    let Trace { trace_events: Sums(mut processes), other_data } =
         trace.map_err(|error| match error.classify() {
             serde_json::error::Category::Io => error.to_string(),
             serde_json::error::Category::Eof => format!("the trace is cut short: {error}"),
             _ => format!("it is damaged, or not a trace that cuptie wrote: {error}"),
         })?;
-    if processes.values().all(|work| work.sums.is_empty()) {
+    let OtherData { mut notes, run, process } = other_data;
+    // The work of a run that had not ended may still be in its pieces.
+    let has_ended = run.as_ref().is_none_or(|run| run.has_ended);
+    if has_ended && processes.values().all(|work| work.sums.is_empty()) {
         notes.push("no kernel, copy or memset was traced".into());
     }
     if processes.is_empty() {
-        processes.insert(0, Work::default());
+        let (pid, work) = process.map(|it| (it.pid, Work::none_of(&it))).unwrap_or_default();
+        processes.insert(pid, work);
     }
     let metric = |name: &str, unit: &str, additive| Metric {
         name: name.into(),
@@ -166,6 +171,16 @@ impl Sums {
 }
 
 impl Work {
+    /// For a trace without events.
+    fn none_of(process: &Process) -> Self {
+        let program = process.command.first().and_then(|path| path.rsplit('/').next());
+        let rank = process.rank.map(|rank| format!(", rank {rank}"));
+        Self {
+            title: program.unwrap_or_default().to_owned() + &rank.unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+
     /// A trace names neither the host nor the program's arguments.
     fn process(&self, pid: u32) -> Process {
         let ranked = self.title.rsplit_once(", rank ");

@@ -185,10 +185,13 @@ impl Counted {
     fn new(outcome: Outcome, has_ended: bool) -> Self {
         let Outcome { process, is_finished, mut notes, work, shares, .. } = outcome;
         if !is_finished {
-            let cause =
-                if has_ended { "its last counts could not be taken" } else { "it was running" };
+            let cause = match has_ended {
+                true => "the process's last counts could not be taken",
+                false => "the process was still running",
+            };
+            let is_python = process.command.first().is_some_and(|it| it.contains("python"));
             notes.push(match shares.is_empty() {
-                true if has_ended => format!(
+                true if has_ended && is_python => format!(
                     "{cause}, and no checkpoint had come before. A signal does that, as from a \
                      Python pool that is left without close() and join()"
                 ),

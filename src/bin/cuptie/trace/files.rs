@@ -10,7 +10,7 @@ use cuptie::command_support::{Launch, Run, load_text, printable, save_text};
 use serde_json::{Value, json};
 
 use super::assembly::{assemble, empty_trace};
-use crate::program::{by_file, launch_of, signed};
+use crate::program::{by_file, common_process, launch_of, signed};
 use crate::{Result, say};
 
 pub struct Files<'a> {
@@ -36,9 +36,18 @@ impl Files<'_> {
         Ok(files.into_iter().filter_map(place).collect())
     }
 
-    fn other_data(&self, inbox: &Inbox, notes: &[String], has_ended: bool) -> Value {
+    /// A trace without events has no other way to tell whose it is, so this names the process.
+    fn other_data(
+        &self,
+        inbox: &Inbox,
+        replies: &[&Reply],
+        notes: &[String],
+        has_ended: bool,
+    ) -> Value {
         let run = Run::since(self.destination.began, launch_of(inbox, self.launch.clone()));
-        json!({"notes": notes, "run": Run { has_ended, ..run }})
+        let processes = replies.iter().map(|reply| &reply.outcome.process);
+        let process = common_process(processes, &self.destination.command);
+        json!({"notes": notes, "run": Run { has_ended, ..run }, "process": process})
     }
 
     pub fn how_to_recover(&self) -> String {
@@ -49,10 +58,10 @@ impl Files<'_> {
 
     /// Writes empty traces, so that after a kill an earlier run's file cannot pass for this one's.
     pub fn write_placeholders(&self, inbox: &Inbox, written: &mut BTreeSet<PathBuf>) {
-        let note = format!("the run had not ended. If it was killed, {}", self.how_to_recover());
-        let text = empty_trace(&self.other_data(inbox, &[note], false));
-        for path in self.replies_by_file(inbox).unwrap_or_default().into_keys() {
-            if !(written.contains(&path) && path.exists()) && save_text(&path, &text).is_ok() {
+        let notes = [format!("the run had not ended. If it was killed, {}", self.how_to_recover())];
+        for (path, replies) in self.replies_by_file(inbox).unwrap_or_default() {
+            let text = || empty_trace(&self.other_data(inbox, &replies, &notes, false));
+            if !(written.contains(&path) && path.exists()) && save_text(&path, &text()).is_ok() {
                 written.insert(path);
             }
         }
@@ -81,7 +90,7 @@ impl Files<'_> {
                 pieces.extend(piece);
             }
             messages.extend(notes.iter().map(|note| printable(note)));
-            match assemble(&pieces, &self.other_data(inbox, &notes, has_ended), &path) {
+            match assemble(&pieces, &self.other_data(inbox, &replies, &notes, has_ended), &path) {
                 Ok(()) => {
                     replies.iter().for_each(|reply| reply.discard(&self.folders));
                     messages.push(format!("wrote {path:?}, which https://ui.perfetto.dev opens"));
@@ -100,9 +109,9 @@ impl Files<'_> {
 
 fn notes_of(Reply { outcome, .. }: &Reply, has_piece: bool) -> Vec<String> {
     let loss = match has_piece {
-        false if outcome.notes.is_empty() => Some("its piece of the trace is gone"),
+        false if outcome.notes.is_empty() => Some("the process's piece of the trace is gone"),
         true if !outcome.is_finished => {
-            Some("it did not end in order, so its last records are missing")
+            Some("the process ended abruptly, so its last records are missing")
         }
         _ => None,
     };

@@ -41,7 +41,7 @@ impl Trace {
         let is_link = fs::symlink_metadata(&self.output).is_ok_and(|found| found.is_symlink());
         let file = folders::check_pattern(&self.output)?.filter(|_| !is_link);
         let file = file.ok_or_else(|| {
-            format!("a trace needs a regular file, and {:?} is none", self.output)
+            format!("a trace needs a regular file, and {:?} is not one", self.output)
         })?;
         let names = names_in(&self.events)?;
         let obstacle = command_support::check_driver().err();

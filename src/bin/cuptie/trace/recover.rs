@@ -14,7 +14,7 @@ use super::files::Files;
 use crate::program::{folders, missing_rank_notes, unreadable};
 use crate::{Result, say};
 
-const NOT_ENDED: &str = "this was put together from the pieces that `cuptie trace` had left";
+const NOT_ENDED: &str = "the trace is put together from the pieces that `cuptie trace` had left";
 
 #[derive(Args)]
 pub struct Recover {
@@ -70,9 +70,10 @@ impl Recover {
 
     fn read_job(&self, folder: &Path) -> Result<(Destination, Launch)> {
         let job = load_job(folder)
-            .map_err(|error| format!("{folder:?} is no folder of `cuptie trace`: {error}"))?;
+            .map_err(|error| format!("{folder:?} is not a folder of `cuptie trace`: {error}"))?;
         let Task::Trace { mut destination, .. } = job.task else {
-            let why = "is a folder of `cuptie stat`, whose results are in their file already";
+            let why = "is a folder of `cuptie stat` or `hotspots`, which cannot be recovered. Their \
+                       file has the last checkpoint before the command was killed";
             return Err(format!("{folder:?} {why}").into());
         };
         if is_abandoned(folder) == Some(false) {
@@ -99,16 +100,20 @@ impl Remains {
         let files =
             Files { destination: &self.destination, launch: self.launch, folders: self.folders };
         let mut paths = files.replies_by_file(&inbox)?.into_keys();
-        if let Some(path) =
-            paths.find(|path| files.is_taken(path) && !(may_replace && path.is_file()))
-        {
-            let folder = &files.folders[0];
-            return Err(format!("{path:?} exists. Name another file for {folder:?} with -o").into());
-        }
+        let taken = paths.find(|path| files.is_taken(path) && !(may_replace && path.is_file()));
+        let folder = &files.folders[0];
         let mut notes = vec![NOT_ENDED.to_owned()];
         notes.extend(missing_rank_notes(&inbox).into_iter().chain(unreadable(&inbox)));
-        if !files.write(&inbox, &notes, false)? {
-            return Err("the pieces stay where they are, and -o can name another file".into());
+        match taken {
+            // The command was killed after it had written its files.
+            Some(path) if inbox.outcomes().next().is_none() && inbox.failures().len() == 0 => {
+                say(format!("{folder:?} has no pieces, so {path:?} stays as it is"));
+            }
+            Some(path) => {
+                Err(format!("{path:?} exists. Name another file for {folder:?} with -o"))?
+            }
+            None if files.write(&inbox, &notes, false)? => {}
+            None => Err("the pieces stay where they are, and -o can name another file")?,
         }
         for folder in &files.folders {
             // The user may have named it twice.

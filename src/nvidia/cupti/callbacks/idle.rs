@@ -29,7 +29,8 @@ pub struct IdlePeriod(u64);
 impl IdlePeriod {
     /// Call only with a lease, while the GPU is idle and launches are held.
     ///
-    /// `None` in another tool's callback for a driver call whose work is still to come.
+    /// `None` inside a driver call, as when a tool reads from its launch callback. That call's
+    /// work has not been queued yet.
     pub fn begin() -> Option<Self> {
         let next_even = |epoch: u64| epoch.next_multiple_of(2);
         (!IS_IN_CALL.get() && can_skip_idle_reads()).then(|| {
