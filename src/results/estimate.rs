@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::text::readable;
-use super::{Entry, Results, Scope};
+use super::text::{readable, stem};
+use super::{Entry, Metric, Results, Scope};
 
 const LEGEND: &str = "values are estimates (~) from some of the launches. Calls and times come from \
                       every launch";
@@ -17,6 +17,9 @@ const TOLERABLE_UNCERTAINTY: f64 = 0.25;
 
 /// A percentage that is right to this many points is not rough, however small it is.
 const TOLERABLE_POINTS: f64 = 2.0;
+
+/// As a share of the longest entry's time.
+const NOTABLE_TIME: f64 = 0.01;
 
 const MOST_NAMED: usize = 3;
 
@@ -67,6 +70,12 @@ impl Estimate {
         self.uncertainty > TOLERABLE_UNCERTAINTY * value.abs()
     }
 
+    /// As `is_rough`, for a figure that is shown with this unit.
+    pub fn looks_rough(&self, value: f64, unit: &str) -> bool {
+        let is_percentage = matches!(unit, "%" | "percent");
+        self.is_rough(value) && !(is_percentage && self.uncertainty <= TOLERABLE_POINTS)
+    }
+
     /// The uncertainty, as a percentage where the value allows one.
     pub fn spread(&self, value: f64) -> String {
         match self.uncertainty / value.abs() {
@@ -97,9 +106,11 @@ fn percent(share: f64) -> String {
 }
 
 impl Entry {
-    /// The largest share of its time that a metric leaves out, and the first such metric.
-    fn most_left_out(&self) -> Option<(&str, f64)> {
-        let shares = self.estimates.iter().map(|(name, it)| (name.as_str(), it.left_out));
+    /// The largest share of its time that a metric leaves out, and the first such metric of `main`,
+    /// or else of all.
+    fn most_left_out(&self, main: &[String]) -> Option<(&str, f64)> {
+        let main = main.iter().filter_map(|name| self.estimates.get_key_value(name));
+        let shares = main.chain(&self.estimates).map(|(name, it)| (name.as_str(), it.left_out));
         shares.rev().max_by(|left, right| left.1.total_cmp(&right.1))
     }
 
@@ -123,33 +134,38 @@ impl Results {
     fn note_of_left_out(&self) -> Option<String> {
         let partial = self.entries.iter().filter_map(|entry| {
             let tolerable = if entry.scope == Scope::Total { 0.0 } else { TOLERABLE_LEFT_OUT };
-            let (metric, share) = entry.most_left_out().filter(|&(_, share)| share > tolerable)?;
+            let (metric, share) =
+                entry.most_left_out(&self.main_metrics).filter(|&(_, share)| share > tolerable)?;
             Some(format!("{} of the time of {} (in {metric})", percent(share), short_title(entry)))
         });
         Some(format!(
-            "values leave out {}. A kernel needs a launch for each pass, and copies, excluded \
-             kernels and a graph's sass counters are never measured",
+            "values leave out {}, however much work that is. A kernel needs a launch for each pass, \
+             or else --rerun. Copies, excluded kernels and a graph's sass counters are never measured",
             first_few(partial)?
         ))
     }
 
-    /// Only of the main metrics, as some small count is noisy in nearly every run.
+    /// Only of the main metrics, as some small count is noisy in nearly every run. The roughest
+    /// come first, but those of entries with next to no time last.
     fn note_of_rough_values(&self) -> Option<String> {
         let is_main = |name| self.main_metrics.is_empty() || self.main_metrics.contains(name);
-        let is_percentage =
-            |name| self.metrics.iter().any(|metric| &metric.name == name && metric.unit == "%");
-        let mut entries = Vec::from_iter(&self.entries);
-        entries.sort_by(|left, right| {
-            right.seconds.unwrap_or(0.0).total_cmp(&left.seconds.unwrap_or(0.0))
-        });
-        let rough = entries.into_iter().filter_map(|entry| {
-            entry.estimates.iter().filter(|(name, _)| is_main(name)).find_map(|(name, estimate)| {
-                let matters = !is_percentage(name) || estimate.uncertainty > TOLERABLE_POINTS;
-                let value =
-                    entry.value(name).filter(|&value| matters && estimate.is_rough(value))?;
-                Some(format!("{name} of {} (± {})", short_title(entry), estimate.spread(value)))
-            })
-        });
+        let main = Vec::from_iter(self.metrics.iter().filter(|metric| is_main(&metric.name)));
+        let longest = self.entries.iter().filter_map(|entry| entry.seconds).fold(0.0, f64::max);
+        let roughest = |entry: &Entry| {
+            let rough = main.iter().filter_map(|Metric { name, unit, .. }| {
+                let (estimate, value) = (entry.estimates.get(name)?, entry.value(name)?);
+                let phrase =
+                    || format!("{name} of {} (± {})", short_title(entry), estimate.spread(value));
+                estimate
+                    .looks_rough(value, unit)
+                    .then(|| (estimate.uncertainty / value.abs(), phrase()))
+            });
+            let (share, phrase) = rough.max_by(|left, right| left.0.total_cmp(&right.0))?;
+            Some((entry.seconds.unwrap_or(0.0) >= NOTABLE_TIME * longest, share, phrase))
+        };
+        let mut rough = Vec::from_iter(self.entries.iter().filter_map(roughest));
+        rough.sort_by(|left, right| right.0.cmp(&left.0).then(right.1.total_cmp(&left.1)));
+        let rough = rough.into_iter().map(|(.., phrase)| phrase);
         Some(format!(
             "some estimates are rough: {}. Their launches differ, or few were measured",
             first_few(rough)?
@@ -159,10 +175,11 @@ impl Results {
 
 fn short_title(entry: &Entry) -> String {
     const MOST_CHARACTERS: usize = 48;
-    if entry.scope == Scope::Total {
-        return "the whole run".into();
-    }
-    let title = entry.scope.title(&entry.name);
+    let title = match entry.scope {
+        Scope::Total => "the whole run".into(),
+        Scope::Kernel => Scope::Kernel.title(stem(&entry.name)),
+        scope => scope.title(&entry.name),
+    };
     match title.char_indices().nth(MOST_CHARACTERS) {
         Some((end, _)) => format!("{}…", &title[..end]),
         None => title,

@@ -32,7 +32,7 @@ pub use json::{Number, json_text};
 pub use launcher::Launchers;
 pub use limit::{Limit, Verdict};
 pub use run::{Launch, Run, Time};
-pub use text::{columns, csv_rows, csv_text, printable, readable, table};
+pub use text::{columns, csv_rows, csv_text, printable, readable, stem, table};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Results {

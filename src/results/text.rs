@@ -22,6 +22,24 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// `c` of `void a::b<int>::c<float>(int)`. Anything that is no C++ function stays whole.
+pub fn stem(function: &str) -> &str {
+    let (mut depth, mut start, mut end) = (0_usize, 0, None);
+    for (place, character) in function.char_indices() {
+        match character {
+            '<' | '(' | '{' | '[' => {
+                end = end.or((depth == 0 && "<(".contains(character)).then_some(place));
+                depth += 1;
+            }
+            '>' | ')' | '}' | ']' => depth = depth.saturating_sub(1),
+            ' ' | ':' if depth == 0 => (start, end) = (place + 1, None),
+            _ => {}
+        }
+    }
+    let stem = end.filter(|_| function.ends_with(')')).map(|end| &function[start..end]);
+    stem.filter(|stem| !stem.is_empty()).unwrap_or(function)
+}
+
 /// A text cell for a CSV writer, which adds the quotes. An apostrophe keeps a spreadsheet from
 /// running it as a formula.
 pub fn csv_text(text: &str) -> String {

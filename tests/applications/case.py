@@ -8,6 +8,7 @@ APPLICATIONS_BATCH is how many processes start together.
 
 import difflib
 import functools
+import re
 import sys
 import traceback
 import unittest
@@ -103,7 +104,9 @@ class Case(unittest.TestCase):
             self.faults.append(text)
 
     def expect_same_end(self, run):
-        lines = difflib.ndiff(self.reference.stdout.splitlines(), run.stdout.splitlines())
+        # Under --rerun, each run prints the same again.
+        runs = len(re.findall(r"\] run \d+ of", run.text("stderr"))) or 1
+        lines = difflib.ndiff(runs * self.reference.stdout.splitlines(), run.stdout.splitlines())
         changes = [line for line in lines if line[0] in "+-"]
         output = f"other output: {changes[:6]}" if changes else "the same output"
         text = f"{run.title}: {run.ending} after {run.seconds:.1f} s, {output}"

@@ -325,8 +325,8 @@ fn the_page_tells_a_call_from_all_calls_and_lists_kernels_without_a_point() {
         texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("|")
     };
     let expected = [
-        "|kernel copy|no floating-point operations|4.00 s|50|50.0%|kernel fill|its FP16",
-        "|0|0.0%|kernel graph|not fully counted|500 ms|Top kernels",
+        "|copy|no floating-point operations|4.00 s|50|50.0%|fill|its FP16",
+        "|0|0.0%|graph|not fully counted|500 ms|Top kernels",
         "|Time of a call|Time of all calls|copy|10|400 ms|4.00 s|fill|",
     ];
     assert_has(&cells(1), &expected);

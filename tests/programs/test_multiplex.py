@@ -153,6 +153,8 @@ class Stat(StatCase):
         self.stat(f"{BOTH} --per-kernel", python(code), SIM_FMA_NANOSECONDS="10")
         self.assertIn("rough: flops_fp32 of kernel fma32 (± ", self.notes)
         self.assertIn("times are estimates too", self.notes)
+        table = self.run_here([CUPTIE, "report", "out.json"]).stdout
+        self.assertRegex(table, r"(?s)\nfma32 [^\n]* ~~[\d,]+ .*~~ marks a rough estimate")
         self.stat(f"{BOTH} --per-kernel", "gpu:0 many:300", SIM_FMA_NANOSECONDS="10")
         self.assertNotRegex(self.notes, "rough|estimates too")
 

@@ -14,6 +14,8 @@ const KEPT_FOR_FIRST: f64 = 0.4;
 /// Samples that only confirm others are taken while all measuring is within this many seconds, or
 /// within `ALL_SHARE` of the run.
 const CONFIRMING_ALLOWANCE: f64 = 1.0;
+/// The same for a short kernel's second `sass` sample, which costs little and settles much.
+const SHORT_CONFIRMING_ALLOWANCE: f64 = 4.0;
 /// After a needed sample, this many more launches are measured in case another is needed, if each
 /// is slowed by less than that time.
 const BRIDGE_LAUNCHES: u32 = 12;
@@ -35,6 +37,8 @@ const LONG_SECONDS: f64 = 1e-3;
 const SECONDS_PER_REQUEST: f64 = 1e-3;
 /// This many requests for a further sample weigh as much as one for a first sample.
 const FURTHER_PER_FIRST: f64 = 16.0;
+/// Past one round and this many more changes of pass, each doubles the requests that the next needs.
+const FREE_CHANGES: usize = 24;
 /// After this long in one pass, a single request changes it again.
 const CALM_SECONDS: f64 = 5.0;
 
@@ -86,8 +90,11 @@ impl Budget {
         self.for_first(elapsed) - KEPT_FOR_FIRST * ALLOWANCE_PER_PASS * self.passes as f64
     }
 
-    fn for_confirming(&self, elapsed: f64) -> f64 {
-        CONFIRMING_ALLOWANCE.max(ALL_SHARE * elapsed) - self.spent
+    fn can_confirm(&self, slowdown: f64, elapsed: f64) -> bool {
+        let is_short_and_patched = slowdown > 0.0 && slowdown <= BRIDGE_SLOWDOWN;
+        let allowance =
+            if is_short_and_patched { SHORT_CONFIRMING_ALLOWANCE } else { CONFIRMING_ALLOWANCE };
+        slowdown <= allowance.max(ALL_SHARE * elapsed) - self.spent
     }
 
     fn for_routine(&self, elapsed: f64) -> f64 {
@@ -114,7 +121,7 @@ pub struct Rotation {
     /// The pass that the counters are set up for.
     pub current: Option<usize>,
     requests: f64,
-    /// Changes of pass since the last calm period. Past one round, each doubles the requests needed.
+    /// Changes of pass since the last calm period.
     changes: usize,
     changed_at: f64,
     burst_left: u32,
@@ -164,7 +171,7 @@ impl Rotation {
         let need = |pass| match launch.need(pass) {
             Need::First if launch.slowdown(pass) <= credit + FIRST_OVERDRAFT => Some(Need::First),
             Need::Further if launch.slowdown(pass) <= spare => Some(Need::Further),
-            Need::Confirming if launch.slowdown(pass) <= budget.for_confirming(elapsed) => {
+            Need::Confirming if budget.can_confirm(launch.slowdown(pass), elapsed) => {
                 Some(Need::Further)
             }
             _ => None,
@@ -184,7 +191,7 @@ impl Rotation {
         if elapsed - self.changed_at > CALM_SECONDS {
             self.changes = 0;
         }
-        let patience = (self.changes.saturating_sub(self.passes) as f64).exp2();
+        let patience = (self.changes.saturating_sub(self.passes + FREE_CHANGES) as f64).exp2();
         if self.requests >= patience { Some(best) } else { here }
     }
 

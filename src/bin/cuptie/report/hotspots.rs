@@ -55,7 +55,8 @@ pub fn table(merged: &Merged, top: Option<usize>, width: Option<usize>) -> Optio
     }
 
     let mut remarks = vec![format!(
-        "Shares are of all {} samples. A wait for memory shows at the line that uses the value.",
+        "Shares are of all {} samples, and a kernel that keeps few SMs busy gets few, however long \
+         it runs. A wait for memory shows at the line that uses the value.",
         readable(total)
     )];
     if !hidden.is_empty() {

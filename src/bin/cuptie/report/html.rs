@@ -1,5 +1,7 @@
 //! The report as one self-contained HTML page.
 
+use std::collections::BTreeMap;
+
 use cuptie::command_support::{Scope, printable, readable};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -42,7 +44,7 @@ pub fn page(runs: &[Merged], summary: &Summary) -> Result<String> {
 }
 
 fn one_run(merged: &Merged, summary: &Summary) -> Result<Markup> {
-    let commands = print::commands(summary);
+    let (commands, names) = (print::commands(summary), ShortNames::of(merged));
     Ok(html! {
         header {
             p.brand { "cuptie report" }
@@ -58,18 +60,18 @@ fn one_run(merged: &Merged, summary: &Summary) -> Result<Markup> {
             @for sentence in activity::sentences(summary) { p { (sentence.replace('`', "")) } }
         }
         (notes(&summary.notes))
-        (limits(merged, summary))
-        @for each in &summary.rooflines { (roofline(each)?) }
-        (longest("Top kernels", Scope::Kernel, merged, summary))
-        (longest("Top regions", Scope::Region, merged, summary))
-        (longest("Top copies", Scope::Copy, merged, summary))
-        (longest("Memsets", Scope::Memset, merged, summary))
+        (limits(merged, summary, &names))
+        @for each in &summary.rooflines { (roofline(each, &names)?) }
+        (longest("Top kernels", Scope::Kernel, merged, summary, &names))
+        (longest("Top regions", Scope::Region, merged, summary, &names))
+        (longest("Top copies", Scope::Copy, merged, summary, &names))
+        (longest("Memsets", Scope::Memset, merged, summary, &names))
         (source::annotated(merged))
         (balance(merged)?)
         (details(summary))
         @if summary.rooflines.is_empty() {
             p.aside {
-                "For a roofline, measure with " code { "cuptie stat -g roofline --rerun" } "."
+                "For a roofline, measure with " code { "cuptie stat -g roofline" } "."
             }
         }
     })
@@ -103,10 +105,29 @@ fn headings(texts: &[&str], numbers: &[usize]) -> Markup {
     html! { @for (column, text) in texts.iter().enumerate() { th.number[numbers.contains(&column)] { (text) } } }
 }
 
-/// The first cell is a name, which may be long.
-fn cells(texts: &[String], numbers: &[usize]) -> Markup {
+/// Each entry has the same short name in all tables.
+struct ShortNames<'a>(BTreeMap<(Scope, &'a str), String>);
+
+impl<'a> ShortNames<'a> {
+    fn of(merged: &'a Merged) -> Self {
+        let entries = Vec::from_iter(merged.entries.iter().map(|it| (it.scope, it.name.as_str())));
+        // A roofline may have both kernels and regions.
+        let marked = |(&entry, short): (&(Scope, &'a str), String)| match entry.0 {
+            Scope::Region => (entry, format!("region {short}")),
+            _ => (entry, short),
+        };
+        Self(entries.iter().zip(names::short(&entries)).map(marked).collect())
+    }
+
+    fn cells(&self, entry: (Scope, &'a str), texts: &[String], numbers: &[usize]) -> Markup {
+        cells(&self.0[&entry], texts, numbers)
+    }
+}
+
+/// `name` stands for the first text, which may be long and shows under the pointer.
+fn cells(name: &str, texts: &[String], numbers: &[usize]) -> Markup {
     html! {
-        td.name title=(texts[0]) { (texts[0]) }
+        td.name title=(texts[0]) { (name) }
         @for (column, text) in texts.iter().enumerate().skip(1) {
             td.number[numbers.contains(&column)] { (text) }
         }
@@ -118,20 +139,20 @@ fn background(precision: &str) -> String {
     format!("background:rgb({},{},{})", color.0, color.1, color.2)
 }
 
-fn limits(merged: &Merged, summary: &Summary) -> Markup {
+fn limits(merged: &Merged, summary: &Summary, names: &ShortNames) -> Markup {
     let kernels = merged.entries.iter().zip(&summary.entries);
     let kernels = Vec::from_iter(kernels.filter(|(entry, _)| entry.scope == Scope::Kernel));
     if kernels.iter().all(|(entry, _)| entry.verdicts.is_empty()) {
         return html! {};
     }
-    let short = names::short(&Vec::from_iter(kernels.iter().map(|it| (it.1.scope, it.1.name))));
     let all: f64 = kernels.iter().filter_map(|(entry, _)| entry.seconds.sum()).sum();
     html! {
         section {
             h2 { "What limits each kernel" }
             .scroll { table.limits {
                 tr { (headings(&["Name", "Share", "Limit", "Why", "What to try"], &[1])) }
-                @for ((entry, summarized), short) in kernels.iter().zip(&short).take(SHOWN_LONGEST) {
+                @for (entry, summarized) in kernels.iter().take(SHOWN_LONGEST) {
+                    @let short = &names.0[&(entry.scope, entry.name.as_str())];
                     @let share = entry.seconds.sum().map(|time| 100.0 * time / all).filter(|it| it.is_finite());
                     @for (place, finding) in summarized.verdicts.iter().enumerate() {
                         tr {
@@ -149,7 +170,7 @@ fn limits(merged: &Merged, summary: &Summary) -> Markup {
     }
 }
 
-fn roofline(roofline: &Roofline) -> Result<Markup> {
+fn roofline(roofline: &Roofline, names: &ShortNames) -> Result<Markup> {
     let points: Vec<_> = (1..).zip(roofline.points.iter().take(SHOWN_POINTS)).collect();
     let is_used = |roof: &&Roof| {
         points.is_empty() || points.iter().any(|(_, point)| point.precision == roof.precision)
@@ -180,18 +201,18 @@ fn roofline(roofline: &Roofline) -> Result<Markup> {
                     @for (number, point) in &points {
                         tr {
                             td { span.point style=(background(point.precision)) { (number) } }
-                            (cells(&print::point_cells(point), &POINT_NUMBERS))
+                            (names.cells((point.scope, point.name), &print::point_cells(point), &POINT_NUMBERS))
                         }
                     }
                 } }
             }
             (rest(roofline.points.len(), SHOWN_POINTS))
-            (unplaced(roofline))
+            (unplaced(roofline, names))
         }
     })
 }
 
-fn unplaced(roofline: &Roofline) -> Markup {
+fn unplaced(roofline: &Roofline, names: &ShortNames) -> Markup {
     const HEADINGS: [&str; 5] = ["Name", "Why", "Time of all calls", "DRAM GB/s", "Of its peak"];
     const NUMBERS: [usize; 3] = [2, 3, 4];
     let texts = |entry: &Unplaced| {
@@ -210,7 +231,7 @@ fn unplaced(roofline: &Roofline) -> Markup {
             .scroll { table {
                 tr { (headings(&HEADINGS, &NUMBERS)) }
                 @for entry in roofline.unplaced.iter().take(SHOWN_LONGEST) {
-                    tr { (cells(&texts(entry), &NUMBERS)) }
+                    tr { (names.cells((entry.scope, entry.name), &texts(entry), &NUMBERS)) }
                 }
             } }
             (rest(roofline.unplaced.len(), SHOWN_LONGEST))
@@ -218,7 +239,13 @@ fn unplaced(roofline: &Roofline) -> Markup {
     }
 }
 
-fn longest(heading: &str, scope: Scope, merged: &Merged, summary: &Summary) -> Markup {
+fn longest(
+    heading: &str,
+    scope: Scope,
+    merged: &Merged,
+    summary: &Summary,
+    names: &ShortNames,
+) -> Markup {
     const HEADINGS: [&str; 8] = [
         "Name",
         "Calls",
@@ -247,14 +274,15 @@ fn longest(heading: &str, scope: Scope, merged: &Merged, summary: &Summary) -> M
         texts
     };
     html! {
-        @if !entries.is_empty() {
+        // Sampled kernels have no calls, and their own section.
+        @if entries.iter().any(|(entry, _)| entry.calls.sum() != Some(0.0)) {
             section {
                 h2 { (heading) }
                 .scroll { table {
                     tr { (headings(&HEADINGS[..columns], &NUMBERS)) th {} }
                     @for (entry, summarized) in entries.iter().take(SHOWN_LONGEST) {
                         tr {
-                            (cells(&texts(entry, summarized), &NUMBERS))
+                            (names.cells((scope, &entry.name), &texts(entry, summarized), &NUMBERS))
                             td.bar {
                                 @match entry.seconds.sum() {
                                     Some(all) => div title={ (readable(all)) " s" }
@@ -337,7 +365,8 @@ fn details(summary: &Summary) -> Markup {
                     .scroll { table {
                         tr { (headings(&LINE_HEADINGS, &LINE_NUMBERS)) }
                         @for line in entry.lines() {
-                            tr { (cells(&line_cells(line, summary.expected_processes(), short), &LINE_NUMBERS)) }
+                            @let texts = line_cells(line, summary.expected_processes(), short);
+                            tr { (cells(&texts[0], &texts, &LINE_NUMBERS)) }
                         }
                     } }
                 }

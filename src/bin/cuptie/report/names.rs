@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use cuptie::command_support::{IN_GRAPHS, Scope, printable};
+use cuptie::command_support::{IN_GRAPHS, Scope, printable, stem};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 const CUT: char = '…';
@@ -38,24 +38,6 @@ pub fn short(entries: &[(Scope, &str)]) -> Vec<String> {
 fn split_ending(name: &str) -> (&str, &str) {
     let starts = [" <<<", " on GPU ", " (the rest)", IN_GRAPHS].map(|ending| name.find(ending));
     name.split_at(starts.into_iter().flatten().min().unwrap_or(name.len()))
-}
-
-/// `c` of `void a::b<int>::c<float>(int)`. Anything that is no C++ function stays whole.
-fn stem(function: &str) -> &str {
-    let (mut depth, mut start, mut end) = (0_usize, 0, None);
-    for (place, character) in function.char_indices() {
-        match character {
-            '<' | '(' | '{' | '[' => {
-                end = end.or((depth == 0 && "<(".contains(character)).then_some(place));
-                depth += 1;
-            }
-            '>' | ')' | '}' | ']' => depth = depth.saturating_sub(1),
-            ' ' | ':' if depth == 0 => (start, end) = (place + 1, None),
-            _ => {}
-        }
-    }
-    let stem = end.filter(|_| function.ends_with(')')).map(|end| &function[start..end]);
-    stem.filter(|stem| !stem.is_empty()).unwrap_or(function)
 }
 
 /// Words, and the marks between them. Without `everything`, only the words that name no namespace.

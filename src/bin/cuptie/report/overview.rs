@@ -8,7 +8,7 @@ use super::grid::{self, Figures, duration, tenths};
 use super::merge::{Merged, MergedEntry};
 use super::names;
 use super::roofline::Point;
-use super::summary::{EntrySummary, Summary};
+use super::summary::{EntrySummary, ROUGH, Summary};
 use super::verdicts;
 use super::view::{Key, Room, Section, View, hidden_entries};
 
@@ -96,6 +96,7 @@ impl<'a> Overview<'a> {
         let sentences = [
             self.all_seconds().map(|all| format!("Shares are of {} in all.", duration(all))),
             (self.merged.members.len() > 1).then(|| SUMS_AND_MEANS.into()),
+            table.contains(ROUGH).then(|| format!("{ROUGH} marks a rough estimate.")),
             self.hidden_entries(),
             dropped,
             in_full(others, whole_names, &table),

@@ -114,7 +114,7 @@ fn listing(kernel: &Kernel, merged: &Merged) -> Markup {
                         td.number { (readable(line.samples)) }
                         td.number { (tenths(share)) "%" }
                         td.bar { div style={ "width:" (format!("{share:.1}%")) } {} }
-                        td { (line.reasons(merged)) }
+                        td.words { (line.reasons(merged)) }
                     }
                 }
             }

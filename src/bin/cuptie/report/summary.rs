@@ -14,6 +14,9 @@ use super::roofline::Roofline;
 use super::verdicts::{self, Finding};
 use crate::ranks::{self, Span, abridged};
 
+/// Marks an estimate whose uncertainty is large.
+pub const ROUGH: &str = "~~";
+
 /// These notes quote each process's own figures, so they never merge and need a limit.
 const MOST_NOTES_ON_EXCESSES: usize = 8;
 
@@ -77,9 +80,14 @@ pub struct Line<'a> {
 }
 
 impl Line<'_> {
-    /// Puts `~` before a figure of an estimate.
+    /// Puts `~` or [`ROUGH`] before a figure of an estimate.
     pub fn marked(&self, figure: String) -> String {
-        if self.estimate.is_some() { format!("~{figure}") } else { figure }
+        let value = self.total.as_ref().unwrap_or(&self.mean).0;
+        match self.estimate {
+            Some(estimate) if estimate.looks_rough(value, self.unit) => format!("{ROUGH}{figure}"),
+            Some(_) => format!("~{figure}"),
+            None => figure,
+        }
     }
 
     pub fn remark(&self) -> Option<String> {
@@ -240,8 +248,11 @@ fn notes(merged: &Merged, labels: &Labels, uncounted: &[usize], missing: &[Span]
     let (excesses, others): (Vec<_>, _) =
         authors.into_iter().partition(|(note, _)| Excess::is_subject_of(note));
     let (told, untold) = excesses.split_at(excesses.len().min(MOST_NOTES_ON_EXCESSES));
-    let signed =
-        |(note, places): &(&String, Vec<usize>)| format!("{}: {note}", labels.many(places));
+    let is_alone = merged.members.len() == 1 && ranks.is_empty();
+    let signed = |(note, places): &(&String, Vec<usize>)| match is_alone {
+        true => note.to_string(),
+        false => format!("{}: {note}", labels.many(places)),
+    };
     notes.extend(others.iter().chain(told).map(signed));
     let untold: BTreeSet<_> = untold.iter().flat_map(|(_, places)| places).copied().collect();
     if !untold.is_empty() {

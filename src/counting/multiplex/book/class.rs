@@ -20,6 +20,8 @@ const SAMPLES_IF_WORK_VARIES: u32 = 24;
 const PATCHED_SAMPLES_IF_WORK_VARIES: u32 = 48;
 /// Among fewer, a cold first launch would pass for variation.
 const LAUNCHES_TO_SHOW_VARIATION: u64 = 64;
+/// So among fewer, times must vary by this share of their mean.
+const GREAT_VARIATION: f64 = 0.5;
 /// The launches between two requests for samples after a change in time. It doubles with each.
 const FIRST_RESAMPLING_GAP: u64 = 16;
 
@@ -118,8 +120,8 @@ impl Class {
             return;
         };
         let (may_resample, mut has_resampled) = (self.times.count >= self.resampling.0, false);
-        let times_vary =
-            self.times.count >= LAUNCHES_TO_SHOW_VARIATION && self.times.variation() > 0.0;
+        let is_few = self.times.count < LAUNCHES_TO_SHOW_VARIATION;
+        let times_vary = self.times.variation() > if is_few { GREAT_VARIATION } else { 0.0 };
         for (index, pass) in passes.all.iter().enumerate() {
             let mut samples = self.samples[pass.metrics.clone()].iter().filter(|it| it.count > 0);
             let needed = match (samples.clone().all(Samples::agree), times_vary) {

@@ -28,6 +28,7 @@ struct Model {
     kernel_seconds: f64,
     correlation: u32,
     is_in_burst: bool,
+    bursts: u32,
     truth: [f64; 4],
     /// When each pass was used.
     measured: [Vec<f64>; 3],
@@ -54,6 +55,7 @@ impl Model {
             kernel_seconds: 0.0,
             correlation: u32::MAX - 100,
             is_in_burst: false,
+            bursts: 0,
             truth: [0.0; 4],
             measured: Default::default(),
         }
@@ -85,6 +87,7 @@ impl Model {
                 + f64::from(!goes_on) * BURST_SECONDS
                 + f64::from(choice.pass == 1) * (PATCHED_SLOWDOWN - 1.0) * seconds;
             self.budget.spend(cost);
+            self.bursts += u32::from(!goes_on);
             self.elapsed += cost;
             self.measured[choice.pass].push(self.elapsed);
         }
@@ -205,6 +208,22 @@ fn a_long_kernel_gets_a_pass_for_each_launch_after_many_changes() {
 }
 
 #[test]
+fn a_short_run_of_a_dozen_kernels_has_flops_for_all_that_repeat() {
+    let mut model = Model::new();
+    (0..4).for_each(|_| model.launch(1, 2e-6, 0.0));
+    for _iteration in 0..8 {
+        for blocks in [7, 8, 2, 3, 4, 5, 6, 7, 8, 9, 9] {
+            model.launch(blocks, 3e-6, 0.0);
+        }
+    }
+    for (blocks, launches, seconds) in [(10, 3, 1.3e-4), (11, 3, 1.2e-4), (12, 20, 1e-6)] {
+        (0..launches).for_each(|_| model.launch(blocks, seconds, 0.0));
+    }
+    assert!(model.is_within(BYTES, 1e-9) && model.is_within(FLOPS, 1e-9));
+    assert!(model.elapsed < 1.5, "{}", model.elapsed);
+}
+
+#[test]
 fn a_lone_sample_is_doubted_less_the_more_launches_take_one_time() {
     let uncertainty = |launches| {
         let mut model = Model::new();
@@ -224,7 +243,9 @@ fn hundreds_of_kernels_that_repeat_in_runs_do_not_change_the_pass_for_each() {
         (0..900).for_each(|launch| model.launch(launch / 3, 3e-5, 0.0));
     }
     assert!(model.is_within(BYTES, 1e-9) && model.is_within(FLOPS, 1e-9));
-    assert!(model.elapsed - model.kernel_seconds < 6.0, "{}", model.elapsed);
+    // A change for each would be 600. The budget is 2 s for each pass, and 10% of the run.
+    assert!(model.bursts < 60, "{}", model.bursts);
+    assert!(model.elapsed - model.kernel_seconds < 6.0 + 0.1 * model.elapsed, "{}", model.elapsed);
 }
 
 #[test]
@@ -254,6 +275,19 @@ fn work_that_repeats_with_a_short_period_is_sampled_evenly() {
             assert!(model.is_within(FLOPS, 0.25), "{period} {large}: {:?}", model.estimate(FLOPS));
         }
     }
+}
+
+#[test]
+fn heavy_launches_among_a_few_light_ones_are_sampled() {
+    let mut model = Model::new();
+    for launch in 0..40 {
+        model.launch(1, if launch % 5 == 4 { 2e-4 } else { 1e-5 }, 0.0);
+    }
+    let (flops, estimate) = model.estimate(FLOPS);
+    let of_light_ones = 1e13 * 1e-5 * 40.0;
+    assert!(
+        flops > 2.0 * of_light_ones && (flops - model.truth[FLOPS]).abs() < estimate.uncertainty
+    );
 }
 
 #[test]
