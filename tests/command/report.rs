@@ -361,8 +361,8 @@ fn only_fp16_arithmetic_earns_a_point() {
     let mut file = rank_file(
         0,
         json!([
-            half("a fill", 1.0, 0.0, 8.0, 0.0),
-            half("b table of constants", 128.0, 0.0, 330.0, 0.0),
+            half("void at::fill<float, 4>(float*, int)", 1.0, 0.0, 8.0, 0.0),
+            half("table_of_constants", 128.0, 0.0, 330.0, 0.0),
             half("c one FP32 add among constants", 10.0, 0.0, 80.0, 1.0),
             half("d axpy on both pipes", 4.0, 2.0, 19.0, 0.0),
             half("e chain", 40.0, 0.0, 70.0, 0.0),
@@ -379,7 +379,10 @@ fn only_fp16_arithmetic_earns_a_point() {
     };
     let report = Job::of([file.clone()]).json();
     assert_eq!(points(&report), ["c FP32", "d FP16", "e FP16", "g FP16"]);
-    assert_has(&report["notes"].to_string(), &["only load constants: kernel a fill, kernel b"]);
+    assert_has(
+        &report["notes"].to_string(),
+        &["only load constants: ", ", table_of_constants, fill\""],
+    );
     // Code for this chip loads no constant that way.
     file["gpus"][0]["chip"] = json!("AD102");
     let points = points(&Job::of([file]).json());

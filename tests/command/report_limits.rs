@@ -139,6 +139,17 @@ fn lines_are_merged_by_kernel_and_shown_under_it() {
 }
 
 #[test]
+fn sampled_kernels_show_no_count_of_calls() {
+    let mut kernel = entry("kernel", "first", 1.0, json!({"samples": 100}));
+    (kernel["calls"], kernel["seconds"]) = (json!(0), Value::Null);
+    let job = Job::of([sampled(0, json!([kernel]))]);
+    let table = words(&text(&mut job.report(&["--full"]), 0));
+    assert_has(&table, &["METRIC VALUE UNIT samples 100"]);
+    assert!(!job.page().contains(">calls<"));
+    assert_has(&printed(&job, "csv"), &["kernel,first,calls,"]);
+}
+
+#[test]
 fn words_from_a_file_stay_text() {
     let hostile = "=<script>\u{1b}[2J";
     let verdict = Job::of([rank_file(0, json!([judged("k", 1.0, "latency", hostile)]))]);

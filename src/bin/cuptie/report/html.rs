@@ -364,7 +364,7 @@ fn details(summary: &Summary) -> Markup {
                     summary.name title=(title) { (title) }
                     .scroll { table {
                         tr { (headings(&LINE_HEADINGS, &LINE_NUMBERS)) }
-                        @for line in entry.lines() {
+                        @for line in entry.shown_lines() {
                             @let texts = line_cells(line, summary.expected_processes(), short);
                             tr { (cells(&texts[0], &texts, &LINE_NUMBERS)) }
                         }

@@ -36,7 +36,7 @@ pub struct Roofline<'a> {
     pub points: Vec<Point<'a>>,
     /// Entries denied an FP16 point, as their FP16 instructions may only load constants.
     #[serde(skip)]
-    pub doubted: Vec<String>,
+    pub doubted: Vec<(Scope, &'a str)>,
     #[serde(skip)]
     pub unplaced: Vec<Unplaced<'a>>,
 }
@@ -139,7 +139,7 @@ impl<'a> Model<'a> {
             };
             if let Some(place) = done.iter().position(is_doubtful) {
                 let would_show = load(&done.remove(place)) >= least_load(&done);
-                doubted.extend(would_show.then(|| entry.scope.title(&entry.name)));
+                doubted.extend(would_show.then_some((entry.scope, entry.name.as_str())));
             }
             if done.is_empty() {
                 unplaced.extend(self.unplaced(entry, &flops_names));

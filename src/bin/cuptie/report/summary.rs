@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::activity::{self, Idle};
 use super::column::Column;
 use super::merge::{Member, Merged, MergedEntry};
+use super::names;
 use super::roofline::Roofline;
 use super::verdicts::{self, Finding};
 use crate::ranks::{self, Span, abridged};
@@ -164,6 +165,12 @@ impl EntrySummary<'_> {
     pub fn lines(&self) -> impl Iterator<Item = &Line<'_>> {
         self.calls.iter().chain(&self.seconds).chain(&self.metrics)
     }
+
+    /// For tables. `hotspots` counts no calls, and its 0 would read as a kernel that never ran.
+    pub fn shown_lines(&self) -> impl Iterator<Item = &Line<'_>> {
+        let calls = self.calls.iter().filter(|calls| calls.max.0 > 0.0 || self.seconds.is_some());
+        calls.chain(&self.seconds).chain(&self.metrics)
+    }
 }
 
 fn summarize<'a>(entry: &'a MergedEntry, merged: &'a Merged, labels: &Labels) -> EntrySummary<'a> {
@@ -268,7 +275,7 @@ fn notes_on_points(rooflines: &[Roofline]) -> Vec<String> {
     if !doubted.is_empty() {
         notes.push(format!(
             "No FP16 point where the FP16 instructions may only load constants: {}",
-            abridged(doubted)
+            abridged(names::short(&doubted))
         ));
     }
     notes

@@ -81,7 +81,8 @@ fn metrics(entry: &EntrySummary, processes: usize) -> String {
     let is_estimated = entry.lines().any(|line| line.estimate.is_some());
     let last = is_estimated.then_some("Uncertainty");
     let rows = |cells: &dyn Fn(&Line) -> Vec<String>| {
-        entry.lines().map(|line| cells(line).into_iter().chain(line.remark()).collect()).collect()
+        let row = |line| cells(line).into_iter().chain(line.remark()).collect();
+        entry.shown_lines().map(row).collect()
     };
     if processes > 1 {
         let headings = Vec::from_iter(LINE_HEADINGS.into_iter().chain(last));

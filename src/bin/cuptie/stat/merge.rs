@@ -13,7 +13,7 @@ use crate::program::{common_process, signed};
 
 const RUNS_DIFFER: &str = "Its figures come from runs that did different work.";
 const PARTLY_MEASURED: &str =
-    "Some of its launch sizes ran too seldom to be measured; --rerun measures all.";
+    "Some of its launch sizes were not measured in every pass; --rerun measures all.";
 const UNRECORDED: &str =
     "some kernels have no launch__ values, as not all of their launches were recorded";
 
