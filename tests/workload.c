@@ -373,6 +373,7 @@ static void take_step(const char *step, const char *text, int number)
     ON("capture") captured = begin_capture();
     ON("captured") DRIVER(cuStreamEndCapture, captured, &(CUgraph){NULL});
     ON("drop") ((void (*)(int))gpu_symbol("sim_drop_records"))(1);
+    ON("slow-stops") ((void (*)(int))gpu_symbol("sim_set_stop_microseconds"))(1000 * number);
     ON("incomplete") ((void (*)(void))gpu_symbol("sim_leave_records_incomplete"))();
     ON("say") puts(text), fflush(stdout);
     ON("read") getchar();

@@ -14,6 +14,7 @@ from support import (
     blocks_in,
     kernels_in,
     kill,
+    needs_simulator,
     python,
     workload,
 )
@@ -101,6 +102,14 @@ class Stat(Killed):
             job = self.start_job([*STAT, *options, "--", *workload(ROUNDS)])
             self.check_each_round(job, self.saved_warps)
             (self.folder / "out.json").unlink()
+
+    @needs_simulator
+    def test_a_checkpoint_that_meets_a_launch_does_not_skip_the_next(self):
+        """On one core, the next launch begins while the checkpoint's thread wakes up."""
+        one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+        program = [*one_core, *workload(f"gpu:0 slow-stops:13 {ROUNDS}")]
+        job = self.start_job([*STAT, "--per-kernel", "--", *program])
+        self.check_each_round(job, self.saved_warps)
 
     def test_a_kill_in_a_later_pass_keeps_the_earlier_ones(self):
         script = f"test -e ran && kill -9 0; touch ran; {WORKLOAD} gpu:0 fma32:3"

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::gpu_entries::GpuEntries;
 use super::saving::{Saved, Snapshot};
-use super::{Stat, State, records};
+use super::{Stat, records};
 use crate::counting::sharing::{self, CaptureState, Housekeeping};
 use crate::error::Result;
 use crate::nvidia::cupti::callbacks::Launch;
@@ -28,7 +28,7 @@ impl Stat {
         let take = move || {
             take_when_idle(
                 || stat.poll_progress(),
-                || sharing::is_idle(device),
+                || stat.is_between_launches() && sharing::is_idle(device),
                 || stat.checkpoint(device),
             );
         };
@@ -38,6 +38,10 @@ impl Stat {
     fn poll_progress(&self) -> u64 {
         self.process_records(Ok(()));
         self.state.lock().progress
+    }
+
+    fn is_between_launches(&self) -> bool {
+        self.state.lock().under_way == 0
     }
 
     pub(super) fn process_records(&self, flushed: Result<()>) {
@@ -66,7 +70,7 @@ impl Stat {
             std::thread::sleep(Duration::from_micros(200));
             return Err(Housekeeping::GpuIsBusy);
         }
-        let State { work, progress, .. } = *self.state.lock();
+        let (work, progress) = self.state.lock().so_far();
         match sharing::collect_if_idle(device) {
             Housekeeping::Done => {
                 let snapshot = self.snapshot(&mut gpu, Ledger::entries_as_collected);
@@ -77,7 +81,7 @@ impl Stat {
     }
 
     fn snapshot(&self, gpu: &mut GpuEntries, entries: ReadEntries) -> Snapshot {
-        let State { work, progress, .. } = *self.state.lock();
+        let (work, progress) = self.state.lock().so_far();
         let (share, notes) = (gpu.share(entries), gpu.ledger.all_notes());
         Snapshot { taken: Instant::now(), work, progress, share, notes }
     }

@@ -92,13 +92,16 @@ impl MultiplexedStat {
         multiplexer.begin(tracing);
         let stat = self.this.upgrade().expect("it is observing");
         let progress = |stat: &Self| stat.state.lock().progress;
-        let checkpoint = move |stat: &Self| {
-            let covered = progress(stat);
+        let is_idle = |stat: &Self| stat.state.lock().under_way == 0;
+        let checkpoint = |stat: &Self| {
+            let (_, covered) = stat.state.lock().so_far();
             stat.read_all(Ledger::entries_as_collected);
             stat.save(|_| {});
             Ok(covered)
         };
-        Thread::spawn(move || take_when_idle(|| progress(&stat), || true, || checkpoint(&stat)))?;
+        Thread::spawn(move || {
+            take_when_idle(|| progress(&stat), || is_idle(&stat), || checkpoint(&stat))
+        })?;
         Ok((inventory, multiplexer))
     }
 
@@ -161,7 +164,7 @@ impl MultiplexedStat {
 
     fn read_all(&self, entries: ReadEntries) {
         for (device, gpu) in self.gpus.all() {
-            let State { work, progress, .. } = *self.state.lock();
+            let (work, progress) = self.state.lock().so_far();
             let (mut gpu, taken) = (gpu.lock(), Instant::now());
             let share = self.share(&mut gpu, entries);
             let ledgers = [&gpu.whole.ledger, &gpu.regions.ledger];

@@ -73,6 +73,12 @@ impl State {
         self.progress += u64::from(self.is_on);
     }
 
+    /// The work and progress of a checkpoint taken now. A launch call that has not returned still
+    /// needs the next one, and that of a counted kernel lasts until the kernel ends.
+    pub fn so_far(&self) -> (Workload, u64) {
+        (self.work, self.progress.saturating_sub(self.under_way as u64))
+    }
+
     /// Call as a launch returns.
     pub fn start_host_clock(&mut self) {
         // Before the first kernel, the program is still setting up.
@@ -112,5 +118,18 @@ impl State {
         }
         notes.extend(self.kernels.notes());
         notes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_does_not_cover_a_launch_that_has_not_returned() {
+        let mut state = State { is_on: true, progress: 3, under_way: 1, ..State::default() };
+        assert!(state.so_far().1 < state.progress);
+        state.end_launch();
+        assert_eq!(state.so_far().1, state.progress);
     }
 }
