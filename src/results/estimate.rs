@@ -190,6 +190,7 @@ fn short_title(entry: &Entry) -> String {
 fn first_few(mut phrases: impl Iterator<Item = String>) -> Option<String> {
     let mut named = Vec::from_iter(phrases.by_ref().take(MOST_NAMED));
     let more = phrases.count();
-    named.extend((more > 0).then(|| format!("some of {more} more entries")));
+    let entries = if more == 1 { "entry" } else { "entries" };
+    named.extend((more > 0).then(|| format!("some of {more} more {entries}")));
     (!named.is_empty()).then(|| named.join(", "))
 }
