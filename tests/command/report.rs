@@ -381,7 +381,9 @@ fn only_fp16_arithmetic_earns_a_point() {
     assert_eq!(points(&report), ["c FP32", "d FP16", "e FP16", "g FP16"]);
     assert_has(
         &report["notes"].to_string(),
-        &["only load constants: ", ", table_of_constants, fill\""],
+        &[
+            "only load constants: c one FP32 add among constants, f slow, table_of_constants, fill\"",
+        ],
     );
     // Code for this chip loads no constant that way.
     file["gpus"][0]["chip"] = json!("AD102");

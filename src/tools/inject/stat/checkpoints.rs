@@ -28,7 +28,7 @@ impl Stat {
         let take = move || {
             take_when_idle(
                 || stat.poll_progress(),
-                || stat.is_between_launches() && sharing::is_idle(device),
+                || stat.state.lock().is_between_launches() && sharing::is_idle(device),
                 || stat.checkpoint(device),
             );
         };
@@ -38,10 +38,6 @@ impl Stat {
     fn poll_progress(&self) -> u64 {
         self.process_records(Ok(()));
         self.state.lock().progress
-    }
-
-    fn is_between_launches(&self) -> bool {
-        self.state.lock().under_way == 0
     }
 
     pub(super) fn process_records(&self, flushed: Result<()>) {
@@ -97,8 +93,8 @@ impl Stat {
     /// to this launch, which our thread misses if it has to share a core.
     pub(super) fn offer_checkpoint_after_pause(&self, launch: &Launch) {
         let state = self.state.lock();
-        let has_paused =
-            state.under_way == 0 && state.returned_at.is_some_and(|at| at.elapsed() >= PAUSE);
+        let has_paused = state.is_between_launches()
+            && state.returned_at.is_some_and(|at| at.elapsed() >= PAUSE);
         let counted =
             state.ready.iter().find(|ready| has_paused && ready.address == launch.context);
         let Some(device) = counted.map(|context| context.device) else { return };

@@ -92,7 +92,7 @@ impl MultiplexedStat {
         multiplexer.begin(tracing);
         let stat = self.this.upgrade().expect("it is observing");
         let progress = |stat: &Self| stat.state.lock().progress;
-        let is_idle = |stat: &Self| stat.state.lock().under_way == 0;
+        let is_idle = |stat: &Self| stat.state.lock().is_between_launches();
         let checkpoint = |stat: &Self| {
             let (_, covered) = stat.state.lock().so_far();
             stat.read_all(Ledger::entries_as_collected);

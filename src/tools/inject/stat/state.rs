@@ -73,6 +73,10 @@ impl State {
         self.progress += u64::from(self.is_on);
     }
 
+    pub fn is_between_launches(&self) -> bool {
+        self.under_way == 0
+    }
+
     /// The work and progress of a checkpoint taken now. A launch call that has not returned still
     /// needs the next one, and that of a counted kernel lasts until the kernel ends.
     pub fn so_far(&self) -> (Workload, u64) {
@@ -82,7 +86,7 @@ impl State {
     /// Call as a launch returns.
     pub fn start_host_clock(&mut self) {
         // Before the first kernel, the program is still setting up.
-        if self.is_on && self.under_way == 0 && self.work.launches > 0 {
+        if self.is_on && self.is_between_launches() && self.work.launches > 0 {
             self.meter.start_host_clock();
         }
     }
