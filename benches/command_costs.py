@@ -1,4 +1,4 @@
-"""What `cuptie stat` and `cuptie trace` cost the program that they measure."""
+"""What `cuptie stat`, `trace` and `hotspots` cost the program that they measure."""
 
 import csv
 import json
@@ -18,6 +18,8 @@ LONG_KERNELS = 300
 TRACED_KERNELS = 1_000_000
 # About 20 s of each.
 MULTIPLEXED_KERNELS = {"mixed": 36_000, "tiny": 4_000_000}
+# Launches, and pairs of runs. The time of a tiny launch varies much from one process to the next.
+SAMPLED_KERNELS = {"long": (20, 3), "tiny": (100_000, 9)}
 
 
 def per_kernel(programs: Path, results: Path, third: str) -> tuple[Samples, int]:
@@ -94,3 +96,20 @@ def trace(programs: Path, cupti: Path) -> Iterator[Row]:
     yield below("Lost from that trace", "records", abs(2 * (TRACED_KERNELS + 1) - found), 1)
     added = ours["peak_mib"][0] - untraced["peak_mib"][0]
     yield reported("Peak memory added by it", "MiB", {"cuptie": [added]})
+
+
+def hotspots(programs: Path) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        results = Path(folder, "hotspots.json")
+        command: list[Path | str] = [programs / "cuptie", "hotspots", "-o", results, "--"]
+        for size, percent in [("long", 3), ("tiny", 25)]:
+            launches, pairs = SAMPLED_KERNELS[size]
+            program: list[Path | str] = [programs / "launch_bench", size, str(launches)]
+            sampled, unsampled = [], []
+            for _ in range(pairs):
+                sampled += samples_of([*command, *program])["ms"]
+                unsampled += samples_of(program)["ms"]
+                if not json.loads(results.read_text(encoding="utf-8"))["entries"]:
+                    sys.exit(f"`cuptie hotspots` has no samples of the {size} kernels")
+            title = f"hotspots, {launches:,} {size} kernels"
+            yield within(title, {"cuptie": sampled}, unsampled, "unsampled", percent)

@@ -192,6 +192,7 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "trace": lambda bench: command_costs.trace(bench.programs, bench.cupti),
     "multiplex": lambda bench: command_costs.multiplex(bench.programs),
     "training": lambda bench: command_costs.training(bench.programs),
+    "hotspots": lambda bench: command_costs.hotspots(bench.programs),
     "listing": Bench.listing,
 }
 CONTENDERS = ["cuptie", "stock", "bare", "ncu"]

@@ -1,8 +1,7 @@
-"""programs/slow_load.cu: the line that `cuptie hotspots` finds, and what that costs"""
+"""programs/slow_load.cu: the line that `cuptie hotspots` finds, and the memory that it takes"""
 
 import json
 import shutil
-import statistics
 import subprocess
 import tempfile
 import unittest
@@ -30,23 +29,19 @@ def program(*options):
     return path
 
 
-def figures(command):
-    """The seconds of a launch, and the early and the last peak of memory in KiB."""
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=120)
-    return [float(word) for word in done.stdout.split()]
-
-
 @unittest.skipUnless(shutil.which("nvcc"), "needs nvcc")
 class Hotspots(unittest.TestCase):
     def setUp(self):
-        # Other tests' kernels would change the times. This also makes the folder for runs.
+        # Other tests' kernels would take turns with ours. This also makes the folder for runs.
         schedule.wait_for_quiet()
 
     def sample(self, *command):
+        """Returns the early and the last peak of memory in KiB."""
         output = Path(tempfile.mkdtemp(prefix="hotspots.", dir=RUNS)) / "out.json"
-        printed = figures([STAGE / "bin/cuptie", "hotspots", "-o", output, "--", *command])
+        command = [STAGE / "bin/cuptie", "hotspots", "-o", output, "--", *command]
+        printed = subprocess.check_output(command, text=True, timeout=120)
         self.results = json.loads(output.read_text())
-        return printed
+        return [int(word) for word in printed.split()]
 
     def check_the_slow_line(self, mode):
         self.sample(program("-lineinfo"), mode, "1")
@@ -73,17 +68,8 @@ class Hotspots(unittest.TestCase):
         self.assertRegex(self.results["entries"][0]["name"], r"^chase\(")
         self.assertIn("-lineinfo", " ".join(self.results["notes"]))
 
-    def test_the_slowdown_is_small(self):
-        for mode, most in [("long", 1.03), ("tiny", 1.25)]:
-            command = [program("-lineinfo"), mode, "1"]
-            ratios = [self.sample(*command)[0] / figures(command)[0] for _ in range(3)]
-            show(f"{mode} kernels take {statistics.median(ratios):.3f} times as long")
-            with self.subTest(mode):
-                self.assertTrue(self.results["entries"])
-                self.assertLess(statistics.median(ratios), most)
-
     def test_memory_is_flat_over_a_minute(self):
-        _, early, last = self.sample(program("-lineinfo"), "long", "60")
-        show(f"the peak grew from {early:,.0f} to {last:,.0f} KiB")
+        early, last = self.sample(program("-lineinfo"), "long", "60")
+        show(f"the peak grew from {early:,} to {last:,} KiB")
         self.assertEqual(self.results["notes"], [])
         self.assertLess(last - early, 4096)

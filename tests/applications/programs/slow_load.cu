@@ -1,5 +1,5 @@
-// For `cuptie hotspots`: slow_load long|graph|tiny SECONDS. Prints the seconds that a launch takes, and the
-// peak of resident KiB after the first fifth of the time and at its end.
+// For `cuptie hotspots`: slow_load long|graph SECONDS. Prints the peak of resident KiB after the first fifth
+// of the time and at its end.
 #include <sys/resource.h>
 
 #include <chrono>
@@ -9,7 +9,7 @@
 
 // 512 MiB of them are far more than the caches hold.
 constexpr unsigned WORDS = 1 << 27;
-constexpr int BLOCKS = 512, THREADS = 256;
+constexpr int BLOCKS = 512, THREADS = 256, BATCH = 10;
 
 // A generator of full period, so that each thread wanders over the whole table.
 __global__ void fill(unsigned *next)
@@ -27,8 +27,6 @@ __global__ void chase(const unsigned *next, unsigned *ends, int steps)
         at = next[at]; // the slow load
     ends[thread] = at + unsigned(value);
 }
-
-__global__ void tiny(unsigned *ends) { ends[threadIdx.x]++; }
 
 static double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
@@ -59,13 +57,10 @@ int main(int argc, char **argv)
         CHECK(cudaStreamEndCapture(stream, &graph));
         CHECK(cudaGraphInstantiate(&executable, graph, 0));
     }
-    int batch = mode == "tiny" ? 10000 : 10;
     auto run_batch = [&] {
-        for (int index = 0; index < batch; index++) {
+        for (int index = 0; index < BATCH; index++) {
             if (executable)
                 CHECK(cudaGraphLaunch(executable, stream));
-            else if (mode == "tiny")
-                tiny<<<1, 32, 0, stream>>>(ends);
             else
                 launch_chase();
         }
@@ -74,12 +69,12 @@ int main(int argc, char **argv)
     };
 
     run_batch();
-    long launches = 0, early_kib = 0;
+    long early_kib = 0;
     double began = now();
-    for (; now() - began < seconds; launches += batch) {
+    while (now() - began < seconds) {
         run_batch();
         if (!early_kib && now() - began > seconds / 5)
             early_kib = peak_kib();
     }
-    printf("%.9f %ld %ld\n", (now() - began) / launches, early_kib, peak_kib());
+    printf("%ld %ld\n", early_kib, peak_kib());
 }
