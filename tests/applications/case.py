@@ -17,6 +17,8 @@ import schedule
 from schedule import Request
 
 PAPI_ECLOST = -5
+# Before the first kernel, tracing sets itself up with 2,000 warps, which a track includes.
+SET_UP_WARPS = 2100
 
 
 def under(*modes, times=1, may_die=False):
@@ -124,6 +126,12 @@ class Case(unittest.TestCase):
         room = max(share * expected, or_by)
         title = f"{title}, beside {number(expected)}" if room else title
         self.expect_between(title, value, max(expected - room, 0), expected + room)
+
+    def expect_track(self, run, warps):
+        most = 1.01 * warps + SET_UP_WARPS
+        self.expect_between(
+            f"warps of the track, beside {warps:,.0f}", run.sum_of_track(), 0.99 * warps, most
+        )
 
     def expect_note(self, run, words):
         is_there = any(words in note.lower() for note in run.notes)

@@ -112,7 +112,7 @@ class EveryMode(Counts):
     @under(TRACKS)
     def test_trace_with_counters(self, run):
         self.expect_records("traced", run.traced_kernels(), self.launches())
-        self.expect_near("warps of the track", run.sum_of_track(), warps(self.launches()), 0.01)
+        self.expect_track(run, warps(self.launches()))
 
     @under(PAPI)
     def test_papi(self, run):

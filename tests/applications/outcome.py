@@ -85,8 +85,9 @@ class Outcome:
 
     def sum_of_track(self):
         track = self.events("counter")
-        # Tracks cover the whole GPU, and tracing sets itself up there before the first kernel.
-        first = min(kernel["ts"] for kernel in self.events("kernel"))
+        # Tracks cover the whole GPU, so slices before the program's work are left out. A slice ends
+        # with a sample, up to 1 ms after the next one's time.
+        first = min(kernel["ts"] for kernel in self.events("kernel")) - 1000
         steps = [step for step in pairwise(track) if step[1]["ts"] > first]
         return sum(
             each["args"]["value"] * (later["ts"] - each["ts"]) / 1e6 for each, later in steps

@@ -74,4 +74,4 @@ class Traced(NeverIdle):
     @under(TRACKS)
     def test_trace_with_counters(self, run):
         self.expect_equal("traced warps", warps(run.traced_kernels()), run.figures["warps"])
-        self.expect_near("warps of the track", run.sum_of_track(), run.figures["warps"], 0.01)
+        self.expect_track(run, run.figures["warps"])
