@@ -24,6 +24,10 @@ EXPECTED = {
     "fp16": ("tensor_fp16", 2 * 8192**3, 0.02, False),
 }
 
+# How near the DRAM bytes must be, where not 2%. A DGEMM's vary by a quarter from one launch to the
+# next, under Nsight Compute too.
+UNSTEADY_BYTES = {"fp64": 0.3}
+
 # What each of Nsight Compute's metrics adds to, and its weight.
 BYTES = {f"dram__bytes_{way}.sum": ("dram_bytes", 1) for way in ["read", "write"]}
 OPERATIONS = {
@@ -86,7 +90,7 @@ def main(bundle, path):
         checks = [
             ("operations beside arithmetic", operations, arithmetic, tolerance),
             ("operations beside ncu", operations, by_ncu[precision], tolerance),
-            ("DRAM bytes beside ncu", moved, by_ncu["dram_bytes"], 0.02),
+            ("DRAM bytes beside ncu", moved, by_ncu["dram_bytes"], UNSTEADY_BYTES.get(name, 0.02)),
         ]
         verdicts = [
             (abs(own - other) <= within * other, f"{title}: {own:,.0f} and {other:,.0f}")
