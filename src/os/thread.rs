@@ -19,6 +19,14 @@ pub type ThreadId = libc::c_long;
 
 thread_local! {
     static IS_OURS: Cell<bool> = const { Cell::new(false) };
+    /// Any type with a destructor would do. These run before the destructors of `pthread` keys.
+    static WHILE_ALIVE: Vec<u8> = const { Vec::new() };
+}
+
+/// Whether this thread is past its thread-local destructors, provided that it has asked before them.
+/// False for the main thread, whose keys outlast `exit`.
+pub fn is_ending() -> bool {
+    WHILE_ALIVE.try_with(|_| ()).is_err() && current() != ThreadId::from(std::process::id())
 }
 
 /// Whether cuptie started this thread.
@@ -116,6 +124,15 @@ impl Thread {
         // SAFETY: the thread is joinable, and `forget` keeps it from being detached as well.
         unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
         std::mem::forget(self);
+    }
+
+    /// Runs a job that may borrow on a new thread, and waits for it.
+    pub fn run_scoped<T: Send>(job: impl FnOnce() -> T + Send) -> Result<T> {
+        let mut outcome = None;
+        let job: Box<dyn FnOnce() + Send> = Box::new(|| outcome = Some(job()));
+        // SAFETY: the job has ended or been dropped before its borrows end.
+        Self::spawn(unsafe { std::mem::transmute::<Box<dyn FnOnce() + Send>, Job>(job) })?.join();
+        outcome.ok_or_else(|| ErrorKind::Bug.because("cuptie panicked; the message is on stderr"))
     }
 
     /// Runs a job on a new thread with a stack of this size, and waits for it.

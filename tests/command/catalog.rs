@@ -159,6 +159,21 @@ fn each_release_of_cupti_gives_a_result_or_a_reason() {
 }
 
 #[test]
+fn units_are_the_same_in_each_release() {
+    for release in ["12.6.80", "toolkit", "13.1.115"] {
+        for (metric, unit) in [
+            ("dram__bytes.sum.per_second", "byte/second"),
+            ("lts__t_sector_hit_rate", "percent"),
+            ("sm__warps_active.avg.per_cycle_active", "warp"),
+        ] {
+            let mut command = on_h100(&["describe", metric]);
+            let described = rows(command.env("PAPI_CUDA_CUPTI", real_cupti(release)));
+            assert_eq!(described[0]["unit"], unit, "{release}");
+        }
+    }
+}
+
+#[test]
 fn older_releases_list_and_plan() {
     let events = format!("{FIVE_METRICS},{FMAS},sm__throughput");
     for release in ["11.8.87", "12.4.127", "12.6.80"] {

@@ -37,6 +37,12 @@ class LaunchValues(StatCase):
             self.assertEqual(values, {"fma32": {GRID: 2, WARPS: 1600}})
             self.assertNotIn(GRID, self.results["entries"][0].get("estimates", {}))
 
+    def test_kernels_after_a_graph_keep_them_and_their_counts(self):
+        options, steps = f"--per-kernel -e {GRID},{WARPS}", "gpu:0 fma32:1 graph:2 fma32:5"
+        entries = self.stat(options, steps, SIM_CUPTI="130501")
+        self.assertEqual(entries["fma32"]["values"], {GRID: 3, WARPS: 48})
+        self.assertEqual(entries["(CUDA graph)"]["values"][WARPS], 16)
+
     def test_processes_weigh_as_much_as_their_launches(self):
         script = ["sh", "-c", f"{WORKLOAD} gpu:0 many:3; {WORKLOAD} gpu:0 fma32:9"]
         for mode in MODES:

@@ -13,6 +13,8 @@ using namespace sim;
 struct CUpti_RangeProfiler_Object {
     Context *context;
     uint64_t context_id;
+    // The Profiler API's sessions are built on this one, but lack its faults.
+    bool is_session;
     Mask measured = 0;
     // The caller's memory, as in the real one.
     const Configuration *configuration = nullptr;
@@ -24,6 +26,8 @@ struct CUpti_RangeProfiler_Object {
 
     bool patches() const
     {
+        if (!is_session && !is_automatic && api_version() >= 130200 && api_version() < 130400)
+            return false;
         uint32_t pass;
         return configuration->group_after(stops, pass).counters & SASS;
     }
@@ -48,16 +52,28 @@ struct CUpti_RangeProfiler_Object {
     if (!profiler.context->wait_holding(held))  \
     return CUPTI_ERROR_UNKNOWN
 
+// CUPTI 13.5 keeps state for each thread, which may be gone when the program's destructors run.
+static void use_thread_state()
+{
+    static thread_local bool is_gone;
+    static thread_local struct State {
+        ~State() { is_gone = gettid() != getpid(); }
+    } state;
+    if (is_gone && api_version() >= 130500)
+        crash("a profiler was enabled or disabled in a thread's destructor");
+}
+
 CUptiResult cuptiRangeProfilerEnable(CUpti_RangeProfiler_Enable_Params *params)
 {
     CUPTI_ENTER(CUpti_RangeProfiler_Enable_Params, params);
+    use_thread_state();
     auto *context = reinterpret_cast<Context *>(params->ctx);
     if (is_permission_denied())
         return CUPTI_ERROR_INSUFFICIENT_PRIVILEGES;
     if (!context->id || context->has_profiler)
         crash("a range profiler was enabled on a dead context, or beside another");
     context->has_profiler = true;
-    params->pRangeProfilerObject = new CUpti_RangeProfiler_Object{context, context->id};
+    params->pRangeProfilerObject = new CUpti_RangeProfiler_Object{context, context->id, params->pPriv != nullptr};
     objects++;
     return CUPTI_SUCCESS;
 }
@@ -65,6 +81,7 @@ CUptiResult cuptiRangeProfilerEnable(CUpti_RangeProfiler_Enable_Params *params)
 CUptiResult cuptiRangeProfilerDisable(CUpti_RangeProfiler_Disable_Params *params)
 {
     PROFILER_ENTER(Disable);
+    use_thread_state();
     std::unique_lock<std::mutex> held;
     profiler.context->wait_holding(held);
     profiler.context->has_profiler = profiler.context->is_patching = false;
@@ -105,6 +122,8 @@ CUptiResult cuptiRangeProfilerSetConfig(CUpti_RangeProfiler_SetConfig_Params *pa
 CUptiResult cuptiRangeProfilerStart(CUpti_RangeProfiler_Start_Params *params)
 {
     PROFILER_ENTER(Start);
+    if (tracing.had_serial_graph && !profiler.is_session && api_version() >= 130300)
+        return CUPTI_ERROR_UNKNOWN;
     if (profiler.is_started || !profiler.configuration)
         return CUPTI_ERROR_INVALID_OPERATION;
     if (!device(profiler.context->device)->claim(&profiler))

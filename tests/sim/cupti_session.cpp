@@ -70,6 +70,7 @@ CUptiResult cuptiProfilerBeginSession(CUpti_Profiler_BeginSession_Params *params
     CUPTI_ENTER(CUpti_Profiler_BeginSession_Params, params);
     CUpti_RangeProfiler_Enable_Params enable{};
     enable.ctx = params->ctx;
+    enable.pPriv = params;
     CUptiResult result = cuptiRangeProfilerEnable(&enable);
     session_of(params->ctx) = {enable.pRangeProfilerObject, *params, false};
     if (result == CUPTI_SUCCESS && !device(reinterpret_cast<Context *>(params->ctx)->device)->claim(enable.pRangeProfilerObject)) {

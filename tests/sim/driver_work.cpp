@@ -69,6 +69,8 @@ void run(Context &context, CUstream stream, const Launch &launch, const Graph *g
     std::lock_guard<std::mutex> held(context.lock);
     if (graph && context.isolate)
         crash("a graph was launched among automatic ranges, which spoils them");
+    if (graph && tracing.kinds[CUPTI_ACTIVITY_KIND_KERNEL])
+        tracing.had_serial_graph = true;
     uint64_t blocks = launch.grid[0] * launch.grid[1] * launch.grid[2];
     uint64_t threads = launch.block[0] * launch.block[1] * launch.block[2];
     uint64_t fmas = launch.fmas, warps = (threads + 31) / 32;

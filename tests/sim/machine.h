@@ -124,6 +124,8 @@ struct Tracing {
     std::atomic<bool> kinds[CUPTI_ACTIVITY_KIND_COUNT];
     std::atomic<void (*)(const void *record)> deliver;
     bool has_system_thread_ids;
+    // A graph has run under serial tracing, which is a fatal error from CUPTI 13.3.
+    std::atomic<bool> had_serial_graph;
     // The latest traced kernel that waits. Its record is incomplete until it ends.
     std::atomic<const std::atomic<int> *> awaited_flag;
     std::atomic<uint64_t> awaited_until;

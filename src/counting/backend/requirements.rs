@@ -86,6 +86,9 @@ impl Subject<'_> {
             CounterApi::Range | CounterApi::Sampled if !cupti.offers(api) => {
                 "needs CUPTI 12.6.80 or later"
             }
+            CounterApi::Range if cupti.loses_sass_in_user_ranges() => {
+                "reads 0 for sass counters in CUPTI 13.2 and 13.3"
+            }
             _ if cupti.nvperf_failure().is_some() => "needs libnvperf_host",
             _ if !cupti.offers(api) => "needs CUPTI 11 or later",
             _ if failure.is_some() => "does not start",

@@ -12,6 +12,7 @@ use parking_lot::{Condvar, Mutex, RwLock};
 use crate::counting::sharing::watchdog::{self, Watch};
 use crate::counting::sharing::{self, WaitLimit, captures};
 use crate::nvidia::cuda::Context;
+use crate::nvidia::cupti::activity::serial::SerialLaunch;
 use crate::nvidia::cupti::callbacks::{Launch, Lease};
 use crate::nvidia::cupti::tracers::Need;
 
@@ -95,6 +96,7 @@ impl Drop for LaunchLock {
 
 struct ShownLaunch {
     correlation: u32,
+    _serial: Option<SerialLaunch>,
     _lock: Option<LaunchLock>,
     _watch: Option<Watch>,
 }
@@ -169,7 +171,8 @@ pub fn launch_begins(launch: &Launch) {
         (Some(lock), will_wait.then(|| watchdog::watch(device, COUNTING_A_KERNEL)).flatten())
     });
     if shows_launches() && with_observer(|observer| observer.launch_begins(launch)).is_some() {
-        let shown = ShownLaunch { correlation: launch.correlation, _lock: lock, _watch: watch };
+        let (correlation, serial) = (launch.correlation, SerialLaunch::begin(launch.work));
+        let shown = ShownLaunch { correlation, _serial: serial, _lock: lock, _watch: watch };
         LAUNCH.with(|own| own.replace(Some(shown)));
     }
 }

@@ -196,11 +196,11 @@ impl Window {
         self.gpu.session.lock().tally(self.key).check_loss()
     }
 
-    fn with_idle_gpu<T>(
+    fn with_idle_gpu<T: Send>(
         &self,
         kind: Use,
         purpose: &'static str,
-        work: impl FnOnce(&mut Session) -> Result<T>,
+        work: impl FnOnce(&mut Session) -> Result<T> + Send,
     ) -> Result<T> {
         let outcome = self.gpu.with_idle_gpu_for(kind, purpose, work);
         let outcome = outcome.and_then(|done| self.check_loss().map(|()| done));

@@ -1,9 +1,11 @@
 //! What CUPTI knows about a chip without touching a GPU.
 
+use std::cell::OnceCell;
 use std::ffi::{c_int, c_void};
 
 use super::image::Counters;
 use super::metrics::{Chip, Kind, Metrics, Properties};
+use super::perfworks::Perfworks;
 use super::{Cupti, Image, Names, c_string, texts};
 use crate::config::CounterApi;
 use crate::constants::CUptiResult;
@@ -31,6 +33,9 @@ fn metric_type(kind: Kind) -> c_int {
 pub struct Host {
     api: &'static Api,
     object: *mut c_void,
+    chip: String,
+    /// `libnvperf_host`'s own catalog, for the releases whose host API has wrong units.
+    units: OnceCell<Result<Box<dyn Metrics>>>,
 }
 
 // SAFETY: a host object is tied to no thread, and `Host` is not `Sync`.
@@ -59,7 +64,13 @@ impl Host {
                 }
             )
         }?;
-        Ok(Self { api, object: out.pHostObject })
+        Ok(Self { api, object: out.pHostObject, chip: chip.name.clone(), units: OnceCell::new() })
+    }
+
+    /// `None` for a metric that only the host API knows.
+    fn unit_from_perfworks(&self, metric: &str) -> Option<String> {
+        let units = self.units.get_or_init(|| Perfworks::get()?.metrics(&self.chip));
+        Some(units.as_ref().ok()?.properties(metric).ok()?.unit)
     }
 }
 
@@ -96,18 +107,22 @@ impl Metrics for Host {
     }
 
     fn properties(&self, metric: &str) -> Result<Properties> {
-        let metric = c_string(metric)?;
+        let name = c_string(metric)?;
         // SAFETY: the object and the name are live, and the object owns what comes out.
-        unsafe {
+        let mut properties = unsafe {
             let out = call!(
                 self.api,
                 cuptiProfilerHostGetMetricProperties {
                     pHostObject: self.object,
-                    pMetricName: metric.as_ptr()
+                    pMetricName: name.as_ptr()
                 }
             )?;
-            Ok(Properties { description: text(out.pDescription), unit: text(out.pDimUnit) })
+            Properties { description: text(out.pDescription), unit: text(out.pDimUnit) }
+        };
+        if Cupti::get()?.garbles_units() {
+            properties.unit = self.unit_from_perfworks(metric).unwrap_or_default();
         }
+        Ok(properties)
     }
 
     fn evaluate(&self, counters: Counters, metrics: &[String]) -> Result<Vec<f64>> {

@@ -33,6 +33,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::nvidia::cuda::{Driver, Version};
 use crate::nvidia::loader::{self, HOW_TO_CHOOSE_CUPTI};
 use crate::nvidia::sys::{self, call};
+use crate::os::thread;
 
 /// First exported by CUPTI 13.2. From that release on, every call fails unless a driver works,
 /// and in 13.2 by overflowing the stack, so it cannot even be asked for its version.
@@ -207,6 +208,27 @@ impl Cupti {
     pub fn can_share_slot(&self) -> bool {
         self.api_version >= API_VERSION_OF_13_3
             && self.driver >= Some(FIRST_DRIVER_WITH_SEVERAL_SUBSCRIBERS)
+    }
+
+    /// Whether the Range Profiler's `sass` counters read 0 in every user range.
+    pub fn loses_sass_in_user_ranges(&self) -> bool {
+        (Version(13, 2)..Version(13, 4)).contains(&self.release())
+    }
+
+    /// Whether a graph's launch under serial tracing makes all later Range Profiler calls fail.
+    fn breaks_on_serially_traced_graphs(&self) -> bool {
+        self.release() >= Version(13, 2)
+    }
+
+    /// Whether the host API's units lack their divisors, as in `byte` for bytes per second.
+    fn garbles_units(&self) -> bool {
+        self.release() >= Version(13, 1)
+    }
+
+    /// Whether this thread is in its destructors, where CUPTI's own state for it may be gone. Setting
+    /// up or releasing the counters then crashes. It knows only threads that have asked before.
+    pub fn has_forgotten_this_thread() -> bool {
+        Self::loaded().is_some_and(|cupti| cupti.release() >= Version(13, 5)) && thread::is_ending()
     }
 
     /// Before 12.8, the call that claims busy counters fails with `CUPTI_ERROR_UNKNOWN`.

@@ -144,6 +144,10 @@ static void finish_in_destructor(void *own)
     OK(cuptie_control_stop(own));
     REFUSED(cuptie_control_stop(own), CUPTIE_ENOTRUN, "not running");
     OK(cuptie_control_destroy(&own));
+    own = STARTED(WARPS);
+    launch_warps(80);
+    CHECK_EQUAL(value(own), 80);
+    OK(cuptie_control_destroy(&own));
     handlers_run++;
 }
 
@@ -158,6 +162,7 @@ static void *count_until_the_thread_ends(void *key)
 SCENARIO(a_thread_destructor_gets_the_right_totals, ANYWHERE)
 {
     pthread_key_t key;
+    setenv("SIM_CUPTI", "130501", 0);
     set_up();
     OK(pthread_key_create(&key, finish_in_destructor));
     in_thread(count_until_the_thread_ends, &key);

@@ -145,7 +145,9 @@ SCENARIO(a_listed_event_of_each_unit_counts_or_says_why_not, REAL_GPU)
             launch_warps(800);
             code = try_read(control);
         }
-        if (control && code != CUPTIE_OK && !(code == CUPTIE_ECLOST && strstr(description, "link is not connected"))) {
+        /* CUPTI 13.5 lists counters for Nsight Compute's triage that it does not fill. */
+        int may_be_absent = strstr(description, "link is not connected") || strstr(name, ".Triage");
+        if (control && code != CUPTIE_OK && !(code == CUPTIE_ECLOST && may_be_absent)) {
             fprintf(stderr, "%s: %s\n", name, cuptie_last_error());
             failures++;
         }

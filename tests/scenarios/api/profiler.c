@@ -241,6 +241,7 @@ SCENARIO(a_captured_kernel_gets_a_row_for_each_launch_of_its_graph, ANYWHERE)
 
 SCENARIO(a_graph_gets_a_warning_and_no_rows_while_events_are_counted, ANYWHERE)
 {
+    setenv("SIM_CUPTI", "130501", 0);
     start_with(WARPS);
     launch_a_graph_twice_and_a_kernel();
     CHECK(rows(LOG) == 1 && is_cell(0, WARPS, "80"));

@@ -12,6 +12,23 @@ static void check_fmas_after_a_reset(cuptie_control_t control)
     CHECK_EQUAL(value(control), 16 * FMAS_PER_WARP);
 }
 
+SCENARIO(sass_counters_count_where_the_range_profiler_loses_them, SIMULATOR)
+{
+    setenv("SIM_CUPTI", "130202", 1);
+    unsetenv("CUPTIE_BACKEND");
+    set_up();
+    check_fmas_after_a_reset(STARTED(FMAS));
+}
+
+SCENARIO(a_range_profiler_that_loses_sass_counters_is_refused, SIMULATOR)
+{
+    setenv("SIM_CUPTI", "130301", 1);
+    setenv("CUPTIE_BACKEND", "range", 1);
+    CHECK(cuptie_init() != CUPTIE_OK);
+    CHECK(strstr(cuptie_disabled_reason(), "reads 0 for sass counters in CUPTI 13.2 and 13.3"));
+    CHECK(strstr(cuptie_disabled_reason(), "Unset CUPTIE_BACKEND to use the Profiler API"));
+}
+
 SCENARIO(sass_reads_fail_after_a_graph_that_hardware_counters_count, ANYWHERE)
 {
     set_up();

@@ -33,7 +33,7 @@ impl Housekeeping {
 
 impl SharedGpu {
     /// Runs `work` if the GPU is idle, or about to be. A failure shows in the next read.
-    fn attempt(&self, work: impl FnOnce(&mut Session) -> Result<()>) -> Housekeeping {
+    fn attempt(&self, work: impl FnOnce(&mut Session) -> Result<()> + Send) -> Housekeeping {
         let arrivals = self.gate.arrivals();
         match self.with_idle_gpu(WaitLimit::HOUSEKEEPING, work) {
             Err(error) if error.kind == ErrorKind::GpuBusy => {

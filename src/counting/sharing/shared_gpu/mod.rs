@@ -26,11 +26,11 @@ use super::wait_limit::WaitLimit;
 use crate::config::Callbacks;
 use crate::counting::backend::{Launches, Target};
 use crate::error::{ErrorKind, Result};
-use crate::nvidia::cuda::{Current, refuse_host_function};
+use crate::nvidia::cuda::{Context, Current, refuse_host_function};
 use crate::nvidia::cupti::callbacks::{self, IdlePeriod, Lease};
-use crate::nvidia::cupti::graphs;
+use crate::nvidia::cupti::{Cupti, graphs};
 use crate::os::process;
-use crate::os::thread::{self, ThreadId};
+use crate::os::thread::{self, Thread, ThreadId};
 use slot::Usage;
 
 thread_local! {
@@ -132,14 +132,23 @@ impl SharedGpu {
 
     /// Runs `work` while the GPU is idle. An error frees the hardware and loses its counts, unless
     /// it comes from a stream capture, a host function or the wait limit.
-    pub fn with_idle_gpu<T>(
+    pub fn with_idle_gpu<T: Send>(
         &self,
         wait_limit: WaitLimit,
-        work: impl FnOnce(&mut Session) -> Result<T>,
+        work: impl FnOnce(&mut Session) -> Result<T> + Send,
     ) -> Result<T> {
+        let needs_another_thread = Cupti::has_forgotten_this_thread();
         let (idle_gpu, mut session) = self.await_idle_gpu(wait_limit)?;
         let idle = idle_gpu.hold.is_sealed().then(IdlePeriod::begin).flatten();
-        self.operate_during(idle, &mut session, work)
+        let session = &mut *session;
+        if !needs_another_thread {
+            return self.operate_during(idle, session, work);
+        }
+        Thread::run_scoped(|| {
+            let context = session.target().and_then(Target::context);
+            let _current = context.map(Context::make_current).transpose()?;
+            self.operate_during(idle, session, work)
+        })?
     }
 
     /// Without the slot, it drains the GPU before taking `access`, as a tracer's callback may wait

@@ -90,11 +90,11 @@ impl SharedGpu {
 
     /// [`Self::with_idle_gpu`] for a call that the user made. It takes the subscriber slot if it
     /// can, so that no other thread's launch goes uncounted.
-    pub fn with_idle_gpu_for<T>(
+    pub fn with_idle_gpu_for<T: Send>(
         &'static self,
         kind: Use,
         purpose: &'static str,
-        work: impl FnOnce(&mut Session) -> Result<T>,
+        work: impl FnOnce(&mut Session) -> Result<T> + Send,
     ) -> Result<T> {
         let wait_limit = WaitLimit::Unlimited(purpose);
         let context = self.session.lock().target().and_then(Target::context);

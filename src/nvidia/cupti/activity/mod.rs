@@ -1,6 +1,7 @@
 //! CUPTI's records of what the GPU did, and when.
 
 mod record;
+pub mod serial;
 
 use std::collections::VecDeque;
 use std::ptr;
