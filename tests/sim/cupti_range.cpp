@@ -26,8 +26,6 @@ struct CUpti_RangeProfiler_Object {
 
     bool patches() const
     {
-        if (!is_session && !is_automatic && api_version() >= 130200 && api_version() < 130400)
-            return false;
         uint32_t pass;
         return configuration->group_after(stops, pass).counters & SASS;
     }
@@ -177,6 +175,10 @@ CUptiResult cuptiRangeProfilerPopRange(CUpti_RangeProfiler_PopRange_Params *para
         return CUPTI_ERROR_INVALID_OPERATION;
     WAIT_FOR_GPU();
     profiler.recorded.back().counts.add(profiler.snapshot());
+    // CUPTI 13.2 and 13.3 count no sass instruction in a user range.
+    if (!profiler.is_session && api_version() >= 130200 && api_version() < 130400)
+        for (auto counter : {FFMA, DFMA})
+            profiler.recorded.back().counts.values[counter].fill(0);
     // The push and the pop keep the GPU busy too.
     for (auto &cycles : profiler.recorded.back().counts.values[BUSY_CYCLES])
         cycles += 2000;
