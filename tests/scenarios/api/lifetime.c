@@ -144,6 +144,8 @@ static void finish_in_destructor(void *own)
     OK(cuptie_control_stop(own));
     REFUSED(cuptie_control_stop(own), CUPTIE_ENOTRUN, "not running");
     OK(cuptie_control_destroy(&own));
+    /* The driver has forgotten this thread too. */
+    gpu_select(0);
     own = STARTED(WARPS);
     launch_warps(80);
     CHECK_EQUAL(value(own), 80);
