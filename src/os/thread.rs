@@ -128,32 +128,33 @@ impl Thread {
 
     /// Runs a job that may borrow on a new thread, and waits for it.
     pub fn run_scoped<T: Send>(job: impl FnOnce() -> T + Send) -> Result<T> {
+        Self::run_scoped_with(None, job)
+    }
+
+    fn run_scoped_with<T: Send>(
+        attributes: Option<&libc::pthread_attr_t>,
+        job: impl FnOnce() -> T + Send,
+    ) -> Result<T> {
         let mut outcome = None;
         let job: Box<dyn FnOnce() + Send> = Box::new(|| outcome = Some(job()));
         // SAFETY: the job has ended or been dropped before its borrows end.
-        Self::spawn(unsafe { std::mem::transmute::<Box<dyn FnOnce() + Send>, Job>(job) })?.join();
+        let job = unsafe { std::mem::transmute::<Box<dyn FnOnce() + Send>, Job>(job) };
+        Self::spawn_with(attributes, job)?.join();
         outcome.ok_or_else(|| ErrorKind::Bug.because("cuptie panicked; the message is on stderr"))
     }
 
     /// Runs a job on a new thread with a stack of this size, and waits for it.
-    pub fn run_with_stack<T: Send + 'static>(
-        bytes: usize,
-        job: impl FnOnce() -> T + Send + 'static,
-    ) -> Option<T> {
-        let outcome = Arc::new(Mutex::new(None));
-        let shared = Arc::clone(&outcome);
-        let job = move || *shared.lock() = Some(job());
+    pub fn run_with_stack<T: Send>(bytes: usize, job: impl FnOnce() -> T + Send) -> Option<T> {
         let mut attributes = MaybeUninit::uninit();
         // SAFETY: the attributes are initialised first, which cannot fail on Linux.
-        let thread = unsafe {
+        unsafe {
             libc::pthread_attr_init(attributes.as_mut_ptr());
             let fits = libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), bytes) == 0;
-            let thread = fits.then(|| Self::spawn_with(Some(attributes.assume_init_ref()), job));
+            let outcome =
+                fits.then(|| Self::run_scoped_with(Some(attributes.assume_init_ref()), job));
             libc::pthread_attr_destroy(attributes.as_mut_ptr());
-            thread
-        };
-        thread?.ok()?.join();
-        outcome.lock().take()
+            outcome?.ok()
+        }
     }
 
     /// Runs a job on a new thread, and gives up waiting for it after this long.

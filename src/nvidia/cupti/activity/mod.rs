@@ -23,6 +23,9 @@ use crate::nvidia::sys::cuda::CUcontext;
 use crate::nvidia::sys::{Roomy, call, release};
 use crate::os::process;
 
+/// The kind of kernel tracing that runs kernels one at a time.
+const SERIAL: Kind = Kind::CUPTI_ACTIVITY_KIND_KERNEL;
+
 /// 1 MiB, or about 5,000 kernels. Each launching thread has one.
 const BUFFER_WORDS: usize = 1 << 17;
 
@@ -61,12 +64,11 @@ fn while_ours(action: impl FnOnce(&Api) -> Result<()>) -> Result<()> {
 /// CUPTI has no query for this, but refuses to enable serial kernel tracing beside concurrent. Call
 /// it only before the first kernel.
 fn are_concurrent_kernels_traced(api: &Api) -> bool {
-    let serial = Kind::CUPTI_ACTIVITY_KIND_KERNEL;
     // SAFETY: no pointers.
     unsafe {
-        let enabled = call!(api, cuptiActivityEnable(serial));
+        let enabled = call!(api, cuptiActivityEnable(SERIAL));
         if enabled.is_ok() {
-            release(|| call!(api, cuptiActivityDisable(serial)));
+            release(|| call!(api, cuptiActivityDisable(SERIAL)));
         }
         enabled.is_err_and(|error| error.is(CUptiResult::CUPTI_ERROR_NOT_COMPATIBLE))
     }
@@ -219,9 +221,8 @@ impl Tracing {
     /// Changes between concurrent and serial tracing of kernels, which adds no instructions to them.
     /// `alters_counts` stays true, as the change back may come at any time.
     pub fn serialize_kernels(&mut self, is_serial: bool) -> Result<()> {
-        let (serial, concurrent) =
-            (Kind::CUPTI_ACTIVITY_KIND_KERNEL, Kind::CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
-        let (old, new) = if is_serial { (concurrent, serial) } else { (serial, concurrent) };
+        let concurrent = Kind::CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+        let (old, new) = if is_serial { (concurrent, SERIAL) } else { (SERIAL, concurrent) };
         while_ours(|api| {
             let mut kinds = KINDS.lock();
             if let Some(index) = kinds.iter().position(|&kind| kind == old) {

@@ -4,13 +4,10 @@ use std::time::Duration;
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::{KINDS, while_ours};
-use crate::constants::CUpti_ActivityKind as Kind;
+use super::{KINDS, SERIAL, while_ours};
 use crate::nvidia::cupti::Cupti;
 use crate::nvidia::cupti::callbacks::Work;
 use crate::nvidia::sys::{call, release};
-
-const SERIAL: Kind = Kind::CUPTI_ACTIVITY_KIND_KERNEL;
 
 /// The switch is for the whole process, so a kernel would lose its record during a graph's launch.
 static SWITCH: RwLock<()> = RwLock::new(());
