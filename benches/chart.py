@@ -2,6 +2,8 @@
 
 from html import escape
 
+from rows import figure
+
 LABEL_WIDTH = 330
 BAR_WIDTH = 330
 ROW_HEIGHT = 46
@@ -26,6 +28,6 @@ def draw(comparisons: list[tuple[str, str, float, float]]) -> str:
             parts += [
                 f'<rect x="{LABEL_WIDTH}" y="{y}" width="{length}" height="15" fill="{colour}"/>',
                 f'<text x="{LABEL_WIDTH + length + 6}" y="{y + 12}">'
-                f"{who}: {median:.3g} {escape(unit)}</text>",
+                f"{who}: {figure(median)} {escape(unit)}</text>",
             ]
     return "\n".join([*parts, "</svg>\n"])

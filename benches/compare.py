@@ -16,7 +16,18 @@ from pathlib import Path
 
 import chart
 import command_costs
-from rows import Row, Samples, below, faster, output, percentile_99, reported, samples_of, within
+from rows import (
+    Row,
+    Samples,
+    below,
+    faster,
+    figure,
+    output,
+    percentile_99,
+    reported,
+    samples_of,
+    within,
+)
 
 # Of 64 calls each, so that 100,000 come after the first three.
 REGION_ROUNDS = 1566
@@ -196,10 +207,6 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "listing": Bench.listing,
 }
 CONTENDERS = ["cuptie", "stock", "bare", "ncu"]
-
-
-def figure(number: float) -> str:
-    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
 
 def cell(values: list[float] | None) -> str:
