@@ -42,7 +42,7 @@ def reported(title: str, unit: str, samples: Samples) -> Row:
     """A figure with no target."""
     ours = statistics.median(samples["cuptie"])
     stock = samples.get("stock")
-    outcome = f"stock / {statistics.median(stock) / ours:.1f}" if stock else f"{ours:.3g}"
+    outcome = f"stock / {statistics.median(stock) / ours:.1f}" if stock else figure(ours)
     return Row(title, unit, samples, outcome, "", is_met=True)
 
 
@@ -54,7 +54,7 @@ def within(title: str, samples: Samples, baseline: list[float], of: str, percent
 def below(title: str, unit: str, values: float | list[float], limit: float) -> Row:
     samples = values if isinstance(values, list) else [values]
     median = statistics.median(samples)
-    return Row(title, unit, {"cuptie": samples}, f"{median:.3g}", f"under {limit}", median < limit)
+    return Row(title, unit, {"cuptie": samples}, figure(median), f"under {limit}", median < limit)
 
 
 def output(command: list[Path | str], **variables: str) -> str:
