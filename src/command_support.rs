@@ -3,7 +3,8 @@
 use std::path::Path;
 
 pub use crate::counting::inventory::Inventory;
-pub use crate::counting::plan::{Plan, Planned, shows_no_tensor_operations};
+pub use crate::counting::plan::{Plan, Planned};
+pub use crate::counting::witness::{Witness, rule_out};
 use crate::error::Result;
 pub use crate::events::catalog::obstacle;
 pub use crate::events::event::{Event, patches_kernels};

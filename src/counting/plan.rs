@@ -1,8 +1,9 @@
 //! Splits a list of events into sets that each fit one pass.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::counting::inventory::Inventory;
+use crate::counting::witness::Witness;
 use crate::error::{ErrorKind, Result};
 use crate::events::event::Event;
 use crate::events::name::{EventName, PAPI_PREFIX};
@@ -15,21 +16,11 @@ const MAX_PLANNED_EVENTS: usize = 1024;
 /// Placing an event asks CUPTI about it beside each set, at some milliseconds a question.
 const MOST_PLACED_SINGLY: usize = 32;
 
-/// The busy cycles of the tensor pipe, and its instructions that are no matrix products. Chips with
-/// the second use that pipe for FP16 arithmetic and for loading constants.
-const TENSOR_WITNESSES: [&str; 2] =
-    ["sm__pipe_tensor_cycles_active.sum", "sm__inst_executed_pipe_tensor_op_hmma_type_hfma2.sum"];
-/// On GH100. Where it differs, a kernel with such instructions is not spared any pass.
-const CYCLES_PER_HFMA2: f64 = 2.0;
-
-/// From the values of a plan's witnesses.
-pub fn shows_no_tensor_operations(witnesses: &[f64]) -> bool {
-    let explained = |hfma2: &[f64]| CYCLES_PER_HFMA2 * hfma2.iter().sum::<f64>();
-    witnesses.split_first().is_some_and(|(cycles, hfma2)| *cycles == explained(hfma2))
-}
-
-fn counts_tensor_operations(event: &Event) -> bool {
-    event.base.starts_with("sm__ops_path_tensor_") && event.is_additive()
+fn can_count(inventory: &Inventory, device: usize, metric: &str) -> bool {
+    // Resolving an unknown name would search for suggestions.
+    let name = EventName { metric, ..EventName::default() };
+    inventory.backend(device).is_ok_and(|backend| backend.catalog().has(&name))
+        && inventory.resolve(&format!("{metric}:device={device}")).is_ok()
 }
 
 pub fn check_event_count(count: usize) -> Result<()> {
@@ -84,8 +75,8 @@ pub struct Plan {
     pub sets: Vec<Vec<Planned>>,
     /// Events that do not fit one pass even alone, and the passes that they need.
     pub left_out: Vec<(Planned, Option<usize>)>,
-    /// Metrics that were added to show whether the sets of only tensor operations are needed.
-    pub witnesses: Vec<String>,
+    /// By the name of each event that one can rule out. The sets count their metrics too.
+    witnesses: BTreeMap<String, Witness>,
 }
 
 impl Plan {
@@ -105,35 +96,59 @@ impl Plan {
     }
 
     /// As `new` for one GPU's events, but with witnesses if those spare passes for a program
-    /// without tensor operations.
+    /// without tensor operations. The sets that can be spared come last.
     pub fn sparing_tensor_passes(inventory: &Inventory, names: &[&str]) -> Result<Self> {
         let plain = Self::new(inventory, names)?;
-        let (mut tensor, mut others): (Vec<_>, Vec<_>) = (names.iter())
-            .map(|name| Planned::new(inventory, name))
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .partition(|planned| counts_tensor_operations(&planned.event));
-        let mut seen = BTreeSet::new();
-        tensor.retain(|planned| seen.insert(planned.name.clone()));
+        let (mut tensor, mut others, mut witnesses) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for name in names {
+            let planned = Planned::new(inventory, name)?;
+            match Witness::of(&planned.event, |it| can_count(inventory, planned.event.device, it)) {
+                None => others.push(planned),
+                Some(witness) => {
+                    let is_new = witnesses.insert(planned.name.clone(), witness).is_none();
+                    tensor.extend(is_new.then_some(planned));
+                }
+            }
+        }
         let Some(device) = tensor.first().map(|planned| planned.event.device) else {
             return Ok(plain);
         };
-        let witness = |name| Planned::new(inventory, &format!("{name}:device={device}")).ok();
-        let witnesses: Vec<_> = TENSOR_WITNESSES.into_iter().map_while(witness).collect();
-        let known = |it: &&Planned| others.iter().all(|other| other.event != it.event);
-        others.extend(Vec::from_iter(witnesses.iter().filter(known).cloned()));
+        let _context = inventory.backend(device)?.catalog().hold_a_context()?;
         let mut sparing = Self::of(inventory, others)?;
-        if witnesses.is_empty() || sparing.sets.len() >= plain.sets.len() {
+        for witness in BTreeSet::from_iter(witnesses.values()) {
+            sparing.add_witness(inventory, device, *witness)?;
+        }
+        let needed = sparing.sets.len();
+        if needed >= plain.sets.len() {
             return Ok(plain);
         }
         sparing.add_singly(inventory, tensor)?;
-        sparing.witnesses = witnesses.iter().map(|planned| planned.event.metric()).collect();
-        Ok(sparing)
+        // Work with only FP64 products skips the other sets, so it reaches that one as early.
+        let is_of_fp64 = |it: &Planned| witnesses.get(&it.name) == Some(&Witness::Dmma);
+        sparing.sets[needed..].sort_by_key(|set| set.iter().any(is_of_fp64));
+        Ok(Self { witnesses, ..sparing })
     }
 
-    /// Whether all events of the set are 0 where the witnesses show no tensor operations.
-    pub fn can_spare(&self, set: &[Planned]) -> bool {
-        !self.witnesses.is_empty() && set.iter().all(|it| counts_tensor_operations(&it.event))
+    /// Its metrics share a set, so that they are those of the same launches.
+    fn add_witness(
+        &mut self,
+        inventory: &Inventory,
+        device: usize,
+        witness: Witness,
+    ) -> Result<()> {
+        let mut events = Vec::new();
+        for metric in witness.metrics() {
+            let planned = Planned::new(inventory, &format!("{metric}:device={device}"))?;
+            let is_new = self.sets.iter().flatten().all(|known| known.event != planned.event);
+            events.extend(is_new.then_some(planned));
+        }
+        if events.is_empty() { Ok(()) } else { self.place(inventory, device, events) }
+    }
+
+    /// Those that together rule out all events of the set. Empty if it is always needed.
+    pub fn witnesses_of(&self, set: &[Planned]) -> Vec<Witness> {
+        let each = set.iter().map(|planned| self.witnesses.get(&planned.name).copied());
+        Vec::from_iter(each.collect::<Option<BTreeSet<_>>>().unwrap_or_default())
     }
 
     /// Puts each event into the first set that has room for it.
@@ -157,7 +172,7 @@ impl Plan {
     fn add_singly(&mut self, inventory: &Inventory, events: Vec<Planned>) -> Result<()> {
         for planned in events {
             match inventory.backend(planned.event.device)?.catalog().passes(&planned.metrics())? {
-                Some(0 | 1) => self.place(inventory, planned)?,
+                Some(0 | 1) => self.place(inventory, planned.event.device, vec![planned])?,
                 passes => self.left_out.push((planned, passes)),
             }
         }
@@ -188,17 +203,16 @@ impl Plan {
         Ok(())
     }
 
-    fn place(&mut self, inventory: &Inventory, planned: Planned) -> Result<()> {
-        let device = planned.event.device;
+    fn place(&mut self, inventory: &Inventory, device: usize, new: Vec<Planned>) -> Result<()> {
         let catalog = inventory.backend(device)?.catalog();
-        for set in self.sets.iter_mut().filter(|set| set.len() < CUPTIE_MAX_EVENTS) {
-            let events = set.iter().chain([&planned]).flat_map(Planned::events);
+        for set in self.sets.iter_mut().filter(|set| set.len() + new.len() <= CUPTIE_MAX_EVENTS) {
+            let events = set.iter().chain(&new).flat_map(Planned::events);
             if catalog.fit_one_pass(&metrics_on(device, events))? {
-                set.push(planned);
+                set.extend(new);
                 return Ok(());
             }
         }
-        self.sets.push(vec![planned]);
+        self.sets.push(new);
         Ok(())
     }
 }

@@ -8,7 +8,6 @@ APPLICATIONS_BATCH is how many processes start together.
 
 import difflib
 import functools
-import re
 import sys
 import traceback
 import unittest
@@ -107,8 +106,8 @@ class Case(unittest.TestCase):
 
     def expect_same_end(self, run):
         # Under --rerun, each run prints the same again.
-        runs = len(re.findall(r"\] run \d+ of", run.text("stderr"))) or 1
-        lines = difflib.ndiff(runs * self.reference.stdout.splitlines(), run.stdout.splitlines())
+        expected = run.runs * self.reference.stdout.splitlines()
+        lines = difflib.ndiff(expected, run.stdout.splitlines())
         changes = [line for line in lines if line[0] in "+-"]
         output = f"other output: {changes[:6]}" if changes else "the same output"
         text = f"{run.title}: {run.ending} after {run.seconds:.1f} s, {output}"

@@ -42,6 +42,10 @@ class Outcome:
         return self.text("stdout")
 
     @property
+    def runs(self):
+        return len(re.findall(r"\] run \d+ of", self.text("stderr"))) or 1
+
+    @property
     def figures(self):
         return {name: float(value) for name, value in FIGURE.findall(self.text("stderr"))}
 

@@ -238,24 +238,37 @@ class Stat(StatCase):
 
 @needs_simulator
 class TensorPasses(StatCase):
-    def check(self, options, setting, runs, per_block):
-        steps = "gpu:0 say:ran many:100"
-        entry = self.stat(f"-e flops_tensor,{WARPS} {options}", steps, SIM_TENSOR=setting)[""]
-        self.assertEqual(entry["values"], {"flops_tensor": 100 * per_block, WARPS: 800})
-        self.assertEqual(
-            (self.done.stdout, "runs were made" in self.notes), ("ran\n" * runs, False)
-        )
+    # The simulator's weights for a block of 8 warps.
+    FP16, FP64 = 3 + 5 * 8, 512
+
+    def check(self, work, runs, fp16, fp64):
+        """FP16 has two counters, of which one joins the first pass. So there are three passes."""
+        expected = {"flops_tensor_fp16": 100 * fp16, "flops_tensor_fp64": 100 * fp64, WARPS: 800}
+        for options, times in [("", 1), ("--rerun", runs)]:
+            options, steps = f"-e {','.join(expected)} {options}", "gpu:0 say:ran many:100"
+            entry = self.stat(options, steps, SIM_TENSOR=work)[""]
+            self.assertEqual(entry["values"], expected)
+            self.assertEqual(self.done.stdout, "ran\n" * times)
+            self.assertNotIn("runs were made", self.notes)
+        self.assertEqual(f"{runs} of the 3 runs are enough" in self.done.stderr, runs < 3)
 
     def test_a_program_without_tensor_operations_is_not_run_again_for_them(self):
-        self.check("--rerun", "none", 1, 0)
-        self.assertIn("1 of the 4 runs are enough", self.done.stderr)
-        self.check("", "none", 1, 0)
+        self.check("none", 1, 0, 0)
 
-    def test_a_program_with_them_gets_all_passes(self):
-        # The simulator's weights for a block of 8 warps.
-        per_block = 512 + 3 + 5 * 8
-        self.check("--rerun", "some", 4, per_block)
-        self.check("", "some", 1, per_block)
+    def test_loading_constants_is_no_tensor_operation(self):
+        self.check("constants", 1, 0, 0)
+
+    def test_a_program_gets_the_passes_of_its_types(self):
+        self.check("constants,fp64", 2, 0, self.FP64)
+        self.check("constants,fp16", 2, self.FP16, 0)
+        self.check("fp16,fp64", 3, self.FP16, self.FP64)
+
+    def test_a_chip_that_loads_no_constants_there_is_judged_by_the_pipes_cycles(self):
+        for work, runs, per_block in [("none", 1, 0), ("fp16", 2, self.FP16)]:
+            options, steps = "-e flops_tensor --rerun", "gpu:0 say:ran many:100"
+            entry = self.stat(options, steps, SIM_TENSOR=work, SIM_GPUS="GA100")[""]
+            self.assertEqual(entry["values"], {"flops_tensor": 100 * per_block})
+            self.assertEqual(self.done.stdout, "ran\n" * runs)
 
 
 class NamedRegions(StatCase):

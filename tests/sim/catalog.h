@@ -45,6 +45,9 @@ inline const Metric METRICS[] = {
     {"sm__ctas_launched", COUNTER, CTAS},
     {"sm__cycles_active", COUNTER, CYCLES_ACTIVE},
     {"sm__cycles_elapsed", COUNTER, NANOSECONDS},
+    {"sm__inst_executed_pipe_tensor_op_dmma", COUNTER, CTAS, ABSENT, 1, "GH100"},
+    {"sm__inst_executed_pipe_tensor_op_hmma", COUNTER, CTAS, ABSENT, 1, "GH100"},
+    {"sm__inst_executed_pipe_tensor_op_hmma_type_hfma2", COUNTER, CTAS, ABSENT, 1, "GH100"},
     {"sm__ops_path_tensor_src_fp16_dst_fp16", COUNTER, CTAS, ABSENT, 1, nullptr, false, 3},
     {"sm__ops_path_tensor_src_fp16_dst_fp32", COUNTER, WARPS, ABSENT, 1, nullptr, false, 5},
     {"sm__ops_path_tensor_src_fp64", COUNTER, CTAS, ABSENT, 1, "GH100", false, 512},
@@ -115,7 +118,18 @@ struct Request {
         return has("_active") ? CYCLES_ACTIVE : has("_elapsed") || has("per_second") ? NANOSECONDS : metric->divisor;
     }
 
-    bool is_tensor() const { return strstr(metric->name, "_tensor"); }
+    bool is_named(const char *part) const { return strstr(metric->name, part); }
+
+    // How many of the kinds of work that SIM_TENSOR lists it counts. The pipe counts all, and `op_hmma` two.
+    int tensor_kinds() const
+    {
+        auto runs = [](const char *kind) { return !*tensor_setting() || strstr(tensor_setting(), kind); };
+        return is_named("_tensor_cycles")             ? runs("fp64") || runs("fp16") || runs("constants")
+               : is_named("dmma") || is_named("fp64") ? runs("fp64")
+               : is_named("hfma2")                    ? runs("constants")
+               : is_named("op_hmma")                  ? runs("fp16") + runs("constants")
+                                                      : runs("fp16");
+    }
 
     // A constant of the GPU, which needs no counter.
     bool is_peak() const { return has(".peak_sustained"); }
@@ -139,7 +153,8 @@ struct Request {
             return NAN;
         if (is_peak())
             return 128 * SMS;
-        double value = metric->is_zero || (is_tensor() && strcmp(tensor_setting(), "none") == 0) ? 0 : metric->weight * statistic(range, metric->counter, false);
+        double value = metric->is_zero ? 0 : metric->weight * statistic(range, metric->counter, false);
+        value *= is_named("_tensor") ? tensor_kinds() : 1;
         if (divisor() == ABSENT)
             return value;
         double factor = has("per_second") ? 1e9 : has("pct_of_peak") ? 100.0 / 64 : has(".pct") ? 100 : 1;

@@ -12,7 +12,8 @@
  * SIM_FMA_NANOSECONDS is what each FMA of a thread adds to its kernel's microsecond.
  * SIM_DECODING_MILLISECONDS is how long PC samples take to become available (100 by default).
  * SIM_LOOKUP_MICROSECONDS is how long it takes to find an instruction's source line.
- * SIM_TENSOR gives each counter of tensor operations a pass of its own. With "none", no kernel has any.
+ * SIM_TENSOR gives each counter of tensor operations a pass of its own, and lists what kernels do on the
+ *   tensor pipe: "none", or any of "fp64", "fp16" and "constants".
  * SIM_LOCKS names a folder through which processes compete for each GPU's counters. */
 #ifndef SIM_H
 #define SIM_H

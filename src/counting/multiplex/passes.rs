@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::counting::backend::PassGroup;
 use crate::counting::inventory::Inventory;
 use crate::counting::plan::{Plan, Planned};
+use crate::counting::witness::Witness;
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::obstacle;
 use crate::events::event::{Event, Kind, is_of_memory, patches_kernels};
@@ -74,8 +75,8 @@ pub struct Pass {
     /// For metrics that need several passes each, all of those. This is one of them.
     pub joint: Option<Range<usize>>,
     pub patches_kernels: bool,
-    /// It only sorts tensor operations by type, so the witnesses can show that it is not needed.
-    pub sorts_tensor_operations: bool,
+    /// See [`Plan::witnesses_of`].
+    pub witnesses: Vec<Witness>,
 }
 
 /// The most useful passes come first.
@@ -86,8 +87,6 @@ pub struct Passes {
     /// The same as the backend names them.
     pub counted: Vec<String>,
     pub all: Vec<Pass>,
-    /// See [`Plan::witnesses`].
-    pub witnesses: Vec<usize>,
 }
 
 impl Passes {
@@ -98,19 +97,13 @@ impl Passes {
         let plan = Plan::sparing_tensor_passes(inventory, &names)?;
         let patches = |planned: &Planned| patches_kernels(&planned.event.metric());
         let mut sets: Vec<_> = plan.sets.iter().collect();
-        sets.sort_by_key(|set| (plan.can_spare(set), set.iter().any(patches)));
+        sets.sort_by_key(|set| (!plan.witnesses_of(set).is_empty(), set.iter().any(patches)));
 
         let mut passes = Self::default();
         for set in sets {
             let metrics = passes.append(set);
-            let (patches_kernels, sorts_tensor_operations) =
-                (set.iter().any(patches), plan.can_spare(set));
-            passes.all.push(Pass {
-                metrics,
-                joint: None,
-                patches_kernels,
-                sorts_tensor_operations,
-            });
+            let (patches_kernels, witnesses) = (set.iter().any(patches), plan.witnesses_of(set));
+            passes.all.push(Pass { metrics, joint: None, patches_kernels, witnesses });
         }
         let spread = plan.left_out.iter().map(|(planned, _)| planned.clone());
         let (patching, plain): (Vec<_>, Vec<_>) = spread.partition(patches);
@@ -126,10 +119,9 @@ impl Passes {
                 metrics: metrics.clone(),
                 joint: Some(joint.clone()),
                 patches_kernels,
-                sorts_tensor_operations: false,
+                witnesses: Vec::new(),
             }));
         }
-        passes.witnesses = plan.witnesses.iter().filter_map(|name| passes.find(name)).collect();
         Ok(passes)
     }
 

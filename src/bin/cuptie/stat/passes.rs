@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use cuptie::command_support::job::{Contender, Outcome, Share, Workload};
 use cuptie::command_support::{
     Entry, GpuLabel, Inventory, LaunchSums, Padding, Process, Scope, cupti_version, readable,
-    shows_no_tensor_operations,
+    rule_out,
 };
 
-use super::request::{self, INSTRUCTIONS, Request, busy_seconds};
+use super::request::{self, INSTRUCTIONS, Pass, Request, busy_seconds};
 use crate::Result;
 
 /// Polling and atomics make instruction counts vary a little.
@@ -99,15 +99,13 @@ impl Joined {
         gpus.flat_map(|(_, entries)| entries).filter(|entry| !entry.values.is_empty())
     }
 
-    /// If the witnesses show no tensor operations in any entry, sets these events to 0 in all.
-    pub fn spare(&mut self, witnesses: &[String], events: &[&String]) -> bool {
-        let has_none = |entry: &mut Entry| {
-            let values: Option<Vec<_>> = witnesses.iter().map(|name| entry.value(name)).collect();
-            values.is_some_and(|values| shows_no_tensor_operations(&values))
-        };
+    /// If its witnesses rule out the pass's events in every entry, sets them to 0 in all.
+    pub fn spare(&mut self, pass: &Pass) -> bool {
+        let has_none = |entry: &mut Entry| rule_out(&pass.witnesses, |name| entry.value(name));
         let can = self.differences.is_empty() && self.counted_entries().all(has_none);
+        let events = pass.events.iter().filter(|event| !INSTRUCTIONS.contains(&event.as_str()));
         for entry in self.counted_entries().filter(|_| can) {
-            entry.values.extend(events.iter().map(|&event| (event.clone(), 0.0)));
+            entry.values.extend(events.clone().map(|event| (event.clone(), 0.0)));
         }
         can
     }
@@ -288,8 +286,8 @@ impl Counted {
                     ));
                     continue;
                 }
-                if let (Some(first), Some(other)) =
-                    (entry.value(INSTRUCTIONS), later.value(INSTRUCTIONS))
+                let in_both = |name: &&str| entry.value(name).zip(later.value(name));
+                if let Some((first, other)) = INSTRUCTIONS.iter().find_map(in_both)
                     && (first - other).abs() > SAME_WORK_WITHIN * first
                 {
                     let (title, first, other) =

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cuptie::command_support::{
-    Entry, Event, EventName, Inventory, LaunchValue, Metric, Plan, Planned, obstacle,
+    Entry, Event, EventName, Inventory, LaunchValue, Metric, Plan, Planned, Witness, obstacle,
     patches_kernels,
 };
 
@@ -13,8 +13,9 @@ use crate::{Result, shorthand};
 /// Their ratio is how long the GPU had work. Unlike tracing, these counters change no kernel.
 const BUSY_CYCLES: &str = "gr__cycles_active.avg";
 const CYCLES_PER_SECOND: &str = "gr__cycles_elapsed.avg.per_second";
-/// Counted in each run that has room for it, to see whether the runs did the same work.
-pub const INSTRUCTIONS: &str = "smsp__inst_executed.sum";
+/// Counted in each run that has room for them, to see whether the runs did the same work. On GH100
+/// the first pass of a roofline has room only for the second.
+pub const INSTRUCTIONS: [&str; 2] = ["smsp__inst_executed.sum", "sm__inst_executed_realtime.sum"];
 
 const STATISTICS: [&str; 4] = ["sum", "avg", "min", "max"];
 
@@ -22,8 +23,8 @@ pub struct Pass {
     pub events: Vec<String>,
     /// Which pass this is, for events that need several.
     pub number: Option<usize>,
-    /// It only sorts tensor operations by type. Such passes come last.
-    pub can_be_spared: bool,
+    /// See [`Plan::witnesses_of`]. The passes that have any come last.
+    pub witnesses: Vec<Witness>,
 }
 
 struct Shown {
@@ -43,8 +44,6 @@ pub struct Request {
     /// Keyed as the user or a formula wrote them. Processes report them by their full spelling.
     events: BTreeMap<String, Event>,
     pub passes: Vec<Pass>,
-    /// Events that show whether a program has tensor operations.
-    pub witnesses: Vec<String>,
     /// `passes` is then one list of all events, and the program runs once.
     pub is_multiplexed: bool,
 }
@@ -113,7 +112,6 @@ impl Request {
             groups,
             events: BTreeMap::new(),
             passes: Vec::new(),
-            witnesses: Vec::new(),
             is_multiplexed: false,
         };
         for name in names {
@@ -169,10 +167,10 @@ impl Request {
             Err(format!("{} {}", planned.name, obstacle(*passes).unwrap_or_default()))?;
         }
         let (sparable, needed): (Vec<_>, Vec<_>) =
-            plan.sets.iter().partition(|it| plan.can_spare(it));
+            plan.sets.iter().partition(|set| !plan.witnesses_of(set).is_empty());
         let mut sets: Vec<_> = needed.into_iter().map(|set| spellings(set)).collect();
-        self.witnesses.clone_from(&plan.witnesses);
-        asked_for.extend(plan.witnesses.iter().cloned());
+        let witnesses = sparable.iter().flat_map(|set| plan.witnesses_of(set));
+        asked_for.extend(witnesses.flat_map(Witness::metrics).map(|&metric| metric.to_owned()));
         let mut spread: Vec<_> =
             plan.left_out.iter().map(|(planned, _)| planned.event.spelling(None)).collect();
         // The time gets a run of its own only if a formula needs it, and has no other to join.
@@ -184,18 +182,21 @@ impl Request {
         }
 
         let has_several_runs = sets.len() + sparable.len() > 1 || has_other_run;
-        let pass = |set: Vec<String>, can_be_spared| {
-            let with_check: Vec<_> = set.iter().map(String::as_str).chain([INSTRUCTIONS]).collect();
-            let events = has_several_runs.then(|| one_pass(inventory, &with_check).ok()).flatten();
-            Pass { events: events.unwrap_or(set), number: None, can_be_spared }
+        let pass = |mut events: Vec<String>, witnesses| {
+            for check in INSTRUCTIONS.into_iter().filter(|_| has_several_runs) {
+                let with_check = Vec::from_iter(events.iter().map(String::as_str).chain([check]));
+                events = one_pass(inventory, &with_check).unwrap_or(events);
+            }
+            Pass { events, number: None, witnesses }
         };
-        self.passes.extend(sets.into_iter().map(|set| pass(set, false)));
+        self.passes.extend(sets.into_iter().map(|set| pass(set, Vec::new())));
         if has_other_run {
             let passes = inventory.passes_to_combine(0, &metrics(inventory, &spread)?.0)?;
-            let pass = |number| Pass { events: spread.clone(), number, can_be_spared: false };
+            let pass = |number| Pass { events: spread.clone(), number, witnesses: Vec::new() };
             self.passes.extend((0..passes).map(Some).map(pass));
         }
-        self.passes.extend(sparable.into_iter().map(|set| pass(spellings(set), true)));
+        self.passes
+            .extend(sparable.into_iter().map(|set| pass(spellings(set), plan.witnesses_of(set))));
         Ok(())
     }
 
@@ -218,7 +219,7 @@ impl Request {
             // With only launch values: a GPU is watched only if it has something to count.
             events.push(BUSY_CYCLES.into());
         }
-        self.passes = vec![Pass { events, number: None, can_be_spared: false }];
+        self.passes = vec![Pass { events, number: None, witnesses: Vec::new() }];
         self.is_multiplexed = true;
     }
 

@@ -15,7 +15,7 @@ use super::activity::Timeline;
 use super::destination::{Destination, Files};
 use super::merge::merge;
 use super::passes::Joined;
-use super::request::{INSTRUCTIONS, Request};
+use super::request::{Pass, Request};
 use crate::program::runner::Runner;
 use crate::program::{Program, Run, by_file, ending, launch_of, missing_rank_notes};
 use crate::{Result, say};
@@ -53,6 +53,20 @@ impl Collected {
         self.runs += 1;
     }
 
+    /// Drops the passes that the runs so far rule out, and fills in their values.
+    fn spare(&mut self, passes: &mut Vec<&Pass>) {
+        let all = passes.len();
+        passes.retain(|pass| pass.witnesses.is_empty() || !self.joined.spare(pass));
+        let enough = passes.len();
+        self.runs += all - enough;
+        if enough < all {
+            say(format!(
+                "{enough} of the {all} runs are enough: the others count types of tensor \
+                 operations that the program does not have"
+            ));
+        }
+    }
+
     fn note(&mut self, notes: impl IntoIterator<Item = String>) {
         for note in notes {
             if !self.notes.contains(&note) {
@@ -80,7 +94,8 @@ impl Plan<'_> {
         mut folders: Folders,
         destination: &mut Destination,
     ) -> Result<(ExitStatus, Files)> {
-        let runs = self.request.passes.len();
+        let mut passes = Vec::from_iter(&self.request.passes);
+        let first_sparable = passes.iter().position(|pass| !pass.witnesses.is_empty());
         let mut collected = Collected {
             began: Time::now(),
             launch: results::Launchers::current().launch(),
@@ -90,14 +105,11 @@ impl Plan<'_> {
             notes: Vec::new(),
         };
         let (mut input, mut status) = (Input::as_it_is_now(), ExitStatus::default());
-        for (done, pass) in self.request.passes.iter().enumerate() {
-            if self.spare_runs_from(done, &mut collected.joined) {
-                say(format!(
-                    "the program has no tensor operations, so {done} of the {runs} runs are enough"
-                ));
-                collected.runs = runs;
-                break;
+        for done in 0.. {
+            if first_sparable == Some(done) {
+                collected.spare(&mut passes);
             }
+            let (Some(pass), runs) = (passes.get(done), passes.len()) else { break };
             if runs > 1 {
                 let bar = "#".repeat(BAR_WIDTH * done / runs);
                 say(format!("[{bar:-<BAR_WIDTH$}] run {} of {runs}", done + 1));
@@ -143,13 +155,6 @@ impl Plan<'_> {
             self.publish(|| collected.clone(), destination);
         }
         Ok((status, self.files(collected)?))
-    }
-
-    /// Returns whether the runs from this one on are not needed, and then fills in their values.
-    fn spare_runs_from(&self, first: usize, joined: &mut Joined) -> bool {
-        let rest = &self.request.passes[first..];
-        let events = rest.iter().flat_map(|pass| &pass.events).filter(|it| *it != INSTRUCTIONS);
-        rest[0].can_be_spared && joined.spare(&self.request.witnesses, &Vec::from_iter(events))
     }
 
     fn publish(&self, collected: impl FnOnce() -> Collected, destination: &mut Destination) {

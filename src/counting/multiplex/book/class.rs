@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use crate::counting::multiplex::estimator::{Samples, Times};
 use crate::counting::multiplex::passes::Passes;
 use crate::counting::multiplex::schedule::{Candidate, Need};
-use crate::counting::plan::shows_no_tensor_operations;
+use crate::counting::witness::{Witness, rule_out};
 use crate::nvidia::cupti::callbacks::Work;
 
 /// The samples that a pass needs. `sass` counts do not vary by chance, and cost far more.
@@ -38,7 +38,8 @@ pub struct Class {
     pub is_excluded: bool,
     /// The launches that ran unpatched, so that their times are known or soon will be.
     pub plain_launches: u64,
-    lacks_tensor_work: bool,
+    /// The pass that counts its FP64 tensor operations, once a witness has seen some.
+    fp64_pass: Option<usize>,
     pub times: Times,
     /// Decaying sums of seconds and of launches.
     recent: (f64, f64),
@@ -46,6 +47,7 @@ pub struct Class {
     taken: Vec<u32>,
     needed: Vec<u32>,
     welcome: Vec<u32>,
+    is_ruled_out: Vec<bool>,
     /// By metric. Empty until there is one.
     samples: Vec<Samples>,
     /// The timed launches before the next request for samples, and the gap after that.
@@ -64,12 +66,13 @@ impl Class {
             work,
             is_excluded,
             plain_launches: 0,
-            lacks_tensor_work: false,
+            fp64_pass: None,
             times: Times::default(),
             recent: (0.0, 0.0),
             taken: vec![0; passes.all.len()],
             needed: by_pass(PATCHED_SAMPLES, SAMPLES),
             welcome: by_pass(WELCOME_PATCHED_SAMPLES, SAMPLES),
+            is_ruled_out: vec![false; passes.all.len()],
             samples: Vec::new(),
             resampling: (0, FIRST_RESAMPLING_GAP),
         }
@@ -109,9 +112,13 @@ impl Class {
                 self.samples[metric].is_of_gpu = describes_gpu(&passes.counted[metric]);
             }
         }
-        let witnesses = passes.witnesses.iter().map(|&metric| self.samples[metric]);
-        let means: Option<Vec<_>> = witnesses.map(|it| (it.count > 0).then_some(it.mean)).collect();
-        self.lacks_tensor_work = means.is_some_and(|means| shows_no_tensor_operations(&means));
+        let mean = |metric: &str| {
+            let samples = self.samples[passes.find(metric)?];
+            (samples.count > 0).then_some(samples.mean)
+        };
+        self.is_ruled_out = passes.all.iter().map(|it| rule_out(&it.witnesses, mean)).collect();
+        let fp64_pass = passes.all.iter().position(|it| it.witnesses.contains(&Witness::Dmma));
+        self.fp64_pass = fp64_pass.filter(|_| Witness::Dmma.sees_products(mean) == Some(true));
     }
 
     /// Raises the samples that each pass needs, if the launches differ or their time has changed.
@@ -158,8 +165,8 @@ impl Class {
         if own.count > 0 {
             return Some((own, pass));
         }
-        let is_spared = passes.all[pass].sorts_tensor_operations && self.lacks_tensor_work;
-        let witness = *passes.witnesses.first().filter(|_| is_spared)?;
+        let witness = passes.all[pass].witnesses.first().filter(|_| self.is_ruled_out[pass])?;
+        let witness = passes.find(witness.metrics()[0])?;
         Some((self.samples[witness].zeroed(), passes.counting(witness)))
     }
 
@@ -196,9 +203,11 @@ impl Candidate for (&Class, &Passes) {
             }
             work => work == Work::Kernel,
         };
-        let is_spared = pass.sorts_tensor_operations && class.lacks_tensor_work;
+        // Nearly all FLOPs of a DGEMM are in that pass, and it may have no further launch.
+        let awaits_fp64 = class.fp64_pass.is_some_and(|pass| class.taken[pass] == 0);
         match class.taken[index] {
-            _ if class.is_excluded || !is_possible || is_spared => Need::Never,
+            _ if class.is_excluded || !is_possible || class.is_ruled_out[index] => Need::Never,
+            0 if pass.patches_kernels && awaits_fp64 => Need::Further,
             0 => Need::First,
             taken if taken >= class.needed[index].max(class.welcome[index]) => Need::Routine,
             taken if taken < class.needed[index] => Need::Further,

@@ -5,6 +5,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::*;
 use crate::counting::multiplex::passes::{Combination, Formula, Pass};
+use crate::counting::witness::Witness;
 use crate::nvidia::cupti::activity::{Kernel, Stream};
 use crate::results::Estimate;
 
@@ -14,7 +15,6 @@ const BURST_SECONDS: f64 = 0.045;
 const RANGE_SECONDS: f64 = 0.0013;
 const PATCHED_SLOWDOWN: f64 = 110.0;
 
-const METRICS: [&str; 4] = ["bytes", "witness", "flops", "tensor"];
 const BYTES: usize = 0;
 const FLOPS: usize = 2;
 const TENSOR: usize = 3;
@@ -36,17 +36,26 @@ struct Model {
 
 impl Model {
     fn new() -> Self {
-        let pass = |metrics, patches_kernels, sorts_tensor_operations| Pass {
+        Self::with_witness(Witness::PipeCycles)
+    }
+
+    fn with_witness(witness: Witness) -> Self {
+        let pass = |metrics, patches_kernels, witnesses| Pass {
             metrics,
             joint: None,
             patches_kernels,
-            sorts_tensor_operations,
+            witnesses,
         };
-        let all = vec![pass(0..2, false, false), pass(2..3, true, false), pass(3..4, false, true)];
+        let all = vec![
+            pass(0..2, false, vec![]),
+            pass(2..3, true, vec![]),
+            pass(3..4, false, vec![witness]),
+        ];
         let mut budget = Budget::default();
         budget.passes = all.len();
-        let metrics = Vec::from(METRICS.map(String::from));
-        let passes = Passes { counted: metrics.clone(), metrics, all, witnesses: vec![1] };
+        let metrics =
+            Vec::from(["bytes", witness.metrics()[0], "flops", "tensor"].map(String::from));
+        let passes = Passes { counted: metrics.clone(), metrics, all };
         Self {
             book: Book::new(Arc::new(passes), Padding::default()),
             budget,
@@ -123,7 +132,7 @@ impl Model {
     }
 
     fn estimate(&self, metric: usize) -> (f64, Estimate) {
-        let terms = vec![(METRICS[metric].into(), 1.0)];
+        let terms = vec![(self.book.passes.metrics[metric].clone(), 1.0)];
         let formula = Formula { terms, combination: Combination::Sum, counts_copies: false };
         self.book.figures(ALL, &[formula]).values[0]
     }
@@ -179,6 +188,16 @@ fn the_tensor_pass_is_only_for_kernels_with_tensor_operations() {
     assert_eq!((value, estimate.left_out), (0.0, 0.0));
     (0..100).for_each(|_| model.launch(9, 1e-4, 512.0));
     assert_eq!(model.estimate(TENSOR).0, 51_200.0);
+}
+
+#[test]
+fn a_dgemm_has_its_tensor_operations_after_two_launches() {
+    let mut model = Model::with_witness(Witness::Dmma);
+    (0..2).for_each(|_| model.launch(9, 2e-3, 512.0));
+    assert_eq!(model.estimate(TENSOR).0, 2.0 * 512.0);
+    assert!(model.measured[1].is_empty());
+    model.launch(9, 2e-3, 512.0);
+    assert!(model.is_within(FLOPS, 1e-9));
 }
 
 #[test]
