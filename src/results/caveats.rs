@@ -44,6 +44,8 @@ impl Results {
         let mut pairs: BTreeMap<_, _> =
             bases.filter_map(|base| Some((base, tensor_counterpart(base)?))).collect();
         pairs.retain(|base, _| self.gpus.iter().any(|gpu| has_tensor_cores_for(base, &gpu.chip)));
+        let counted = || self.entries.iter().filter(|entry| !entry.values.is_empty());
+        pairs.retain(|_, tensor| counted().any(|entry| entry.value(tensor) != Some(0.0)));
         let pairs = pairs.iter().rev().map(|(base, tensor)| format!("{base} ({tensor} has them)"));
         let pairs: Vec<_> = pairs.collect();
         if !pairs.is_empty() {

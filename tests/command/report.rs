@@ -313,6 +313,21 @@ fn kernels_land_on_their_side_of_the_roofline() {
 }
 
 #[test]
+fn a_missing_count_leaves_only_points_that_it_cannot_outweigh() {
+    let partial = |name, flops| {
+        let mut kernel = kernel(name, 1.0, flops, 1e10);
+        kernel["values"].as_object_mut().unwrap().remove("flops_fp16");
+        kernel
+    };
+    let kernels = json!([partial("busy", 2e11), partial("idle", 2e9), kernel("k", 1.0, 2e9, 1e10)]);
+    let job = Job::of([rank_file(0, kernels)]);
+    let report = job.json();
+    let points = report["rooflines"][0]["points"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(points.iter().map(|point| &point["name"])), ["busy", "k"]);
+    assert_has(&job.page(), &["not fully counted"]);
+}
+
+#[test]
 fn the_page_tells_a_call_from_all_calls_and_lists_kernels_without_a_point() {
     let mut copy = kernel("copy", 4.0, 0.0, 2e11);
     copy["values"]["flops_fp16"] = json!(0);
@@ -340,6 +355,18 @@ fn counts_without_tensor_operations_say_so_once_in_every_format() {
     for text in texts.into_iter().chain([job.page()]) {
         assert_eq!(text.matches("ranks 0-1: tensor operations").count(), 1, "{text}");
         assert_has(&text, &["flops_fp32 (flops_tensor_tf32 has them)"]);
+    }
+}
+
+#[test]
+fn no_note_speaks_of_tensor_operations_that_were_counted_as_none() {
+    for (tensor, is_noted) in [(0, false), (512, true)] {
+        let mut file = rank_file(0, json!([kernel("k", 1.0, 1e9, 1e9)]));
+        let metric = json!({"name": "flops_tensor_tf32", "unit": "FLOP", "additive": true});
+        file["metrics"].as_array_mut().unwrap().push(metric);
+        file["entries"][0]["values"]["flops_tensor_tf32"] = json!(tensor);
+        let report = text(&mut Job::of([file]).report(&[]), 0);
+        assert_eq!(report.contains("flops_tensor_tf32 has them"), is_noted, "{report}");
     }
 }
 

@@ -132,8 +132,12 @@ impl<'a> Model<'a> {
             let done = done.filter_map(|(roof, name)| Some((roof, self.work(entry, name)?)));
             let mut done: Vec<_> = done.collect();
             let load = |(roof, work): &(&Roof, Work)| work.flops / roof.peak_gflop_per_second;
+            // A precision without a count may keep its units busy all the time.
+            let is_partial = flops_names.iter().any(|name| self.lacks(entry, name));
+            let busy =
+                |each: &(&Roof, Work)| if is_partial { 1e9 * each.1.seconds } else { load(each) };
             let least_load =
-                |done: &[(&Roof, Work)]| LEAST_SHARE * done.iter().map(load).fold(0.0, f64::max);
+                |done: &[(&Roof, Work)]| LEAST_SHARE * done.iter().map(busy).fold(0.0, f64::max);
             let is_doubtful = |(roof, work): &(&Roof, Work)| {
                 roof.precision == HALF && !self.evidence(entry, roof, work).shows_arithmetic()
             };
@@ -141,11 +145,12 @@ impl<'a> Model<'a> {
                 let would_show = load(&done.remove(place)) >= least_load(&done);
                 doubted.extend(would_show.then_some((entry.scope, entry.name.as_str())));
             }
-            if done.is_empty() {
-                unplaced.extend(self.unplaced(entry, &flops_names));
-            }
             let least_load = least_load(&done);
-            for (roof, work) in done.iter().filter(|&each| load(each) >= least_load) {
+            done.retain(|each| load(each) >= least_load);
+            if done.is_empty() {
+                unplaced.extend(self.unplaced(entry, &flops_names, is_partial));
+            }
+            for (roof, work) in done {
                 let (intensity, peak) = (work.flops / work.bytes, roof.peak_gflop_per_second);
                 let rate = work.flops / work.seconds / 1e9;
                 points.push(Point {
@@ -165,15 +170,26 @@ impl<'a> Model<'a> {
         (!roofline.roofs.is_empty()).then_some(roofline)
     }
 
+    /// Whether the results have that count, but not for this entry.
+    fn lacks(&self, entry: &MergedEntry, flops_name: &str) -> bool {
+        self.merged.metrics.iter().any(|metric| metric.name == flops_name)
+            && self.merged.column(entry, flops_name, "FLOP").is_none()
+    }
+
     /// `None` if the entry did not run on this model.
-    fn unplaced(&self, entry: &'a MergedEntry, flops_names: &[String]) -> Option<Unplaced<'a>> {
+    fn unplaced(
+        &self,
+        entry: &'a MergedEntry,
+        flops_names: &[String],
+        is_partial: bool,
+    ) -> Option<Unplaced<'a>> {
         self.own(entry.calls.samples()).next()?;
         let sum = |column: &Column| self.own(column.samples()).map(|it| it.1).reduce(|a, b| a + b);
         let flops = |name: &String| sum(self.merged.column(entry, name, "FLOP")?);
         let seconds = sum(&entry.seconds);
         let reason = if flops_names.iter().all(|name| flops(name) == Some(0.0)) {
             "no floating-point operations"
-        } else if self.work(entry, "flops_fp16").is_some() {
+        } else if !is_partial && self.work(entry, "flops_fp16").is_some() {
             "its FP16 instructions may only load constants"
         } else if seconds.is_none_or(|seconds| seconds <= 0.0) {
             "not timed"
