@@ -139,8 +139,9 @@ impl Results {
             Some(format!("{} of the time of {} (in {metric})", percent(share), short_title(entry)))
         });
         Some(format!(
-            "values leave out {}, however much work that is. A kernel needs a launch for each pass, \
-             or else --rerun. Copies, excluded kernels and a graph's sass counters are never measured",
+            "values leave out {}, however much work that is. A kernel may run too seldom or too \
+             briefly to be measured in each pass; --rerun measures all launches. Copies, excluded \
+             kernels and a graph's sass counters are never measured",
             first_few(partial)?
         ))
     }
@@ -191,6 +192,6 @@ fn first_few(mut phrases: impl Iterator<Item = String>) -> Option<String> {
     let mut named = Vec::from_iter(phrases.by_ref().take(MOST_NAMED));
     let more = phrases.count();
     let entries = if more == 1 { "entry" } else { "entries" };
-    named.extend((more > 0).then(|| format!("some of {more} more {entries}")));
+    named.extend((more > 0).then(|| format!("and likewise in {more} more {entries}")));
     (!named.is_empty()).then(|| named.join(", "))
 }

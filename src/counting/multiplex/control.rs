@@ -201,8 +201,8 @@ impl MultiplexedControl {
             WARNING.call_once(|| {
                 log::warn!(
                     "a multiplexed reading of {} leaves out {:.0}% of the GPU time: that of work which has \
-                     not been measured for it. A kernel needs a launch for each pass, and copies, \
-                     excluded kernels and a graph's sass counters are never measured",
+                     not been measured for it. A kernel may run too seldom or too briefly for a pass, \
+                     and copies, excluded kernels and a graph's sass counters are never measured",
                     event.spelling(None),
                     100.0 * share
                 );

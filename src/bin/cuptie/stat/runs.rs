@@ -62,7 +62,7 @@ impl Collected {
         if enough < all {
             say(format!(
                 "{enough} of the {all} runs are enough: the others count types of tensor \
-                 operations that the program does not have"
+                 operations that no counted kernel has"
             ));
         }
     }

@@ -30,6 +30,15 @@ const PATCHED_SLOWDOWN: f64 = 64.0;
 /// What each launch leaves of the weight of earlier ones in `Class::recent_seconds`.
 const RECENT_DECAY: f64 = 0.875;
 
+/// What the witnesses have said of a pass.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Open,
+    RuledOut,
+    /// Later launches had such operations, and the pass has no sample of those yet.
+    Reopened,
+}
+
 pub struct Class {
     /// A kernel's mangled name, or empty.
     pub symbol: &'static CStr,
@@ -47,7 +56,7 @@ pub struct Class {
     taken: Vec<u32>,
     needed: Vec<u32>,
     welcome: Vec<u32>,
-    is_ruled_out: Vec<bool>,
+    standing: Vec<Standing>,
     /// By metric. Empty until there is one.
     samples: Vec<Samples>,
     /// The timed launches before the next request for samples, and the gap after that.
@@ -72,7 +81,7 @@ impl Class {
             taken: vec![0; passes.all.len()],
             needed: by_pass(PATCHED_SAMPLES, SAMPLES),
             welcome: by_pass(WELCOME_PATCHED_SAMPLES, SAMPLES),
-            is_ruled_out: vec![false; passes.all.len()],
+            standing: vec![Standing::Open; passes.all.len()],
             samples: Vec::new(),
             resampling: (0, FIRST_RESAMPLING_GAP),
         }
@@ -105,20 +114,47 @@ impl Class {
         for (metric, &value) in passes.all[pass].metrics.clone().zip(values) {
             let is_spoilt = self.work == Work::Graph && counts_tracing(&passes.metrics[metric]);
             if value.is_finite() && !is_spoilt {
-                self.samples[metric].add(seconds, value);
+                self.samples[metric].add(self.times.count.max(1), seconds, value);
                 // The passes of a joint metric each have another launch.
                 self.samples[metric].has_stand_ins =
                     passes.all[pass].patches_kernels || passes.all[pass].joint.is_some();
                 self.samples[metric].is_of_gpu = describes_gpu(&passes.counted[metric]);
             }
         }
-        let mean = |metric: &str| {
-            let samples = self.samples[passes.find(metric)?];
-            (samples.count > 0).then_some(samples.mean)
-        };
-        self.is_ruled_out = passes.all.iter().map(|it| rule_out(&it.witnesses, mean)).collect();
+        self.standing[pass] = Standing::Open;
+        self.apply_witnesses(passes);
+    }
+
+    /// A pass that they rule out takes their launches as samples of 0, and keeps those if it is
+    /// needed later.
+    fn apply_witnesses(&mut self, passes: &Passes) {
+        for (index, pass) in passes.all.iter().enumerate() {
+            let mean = |metric: &str| self.mean(passes, metric);
+            let is_zero = self.samples[pass.metrics.clone()].iter().all(Samples::are_zero);
+            if is_zero && rule_out(&pass.witnesses, mean) {
+                self.standing[index] = Standing::RuledOut;
+            } else if self.standing[index] == Standing::RuledOut {
+                (self.standing[index], self.taken[index]) = (Standing::Reopened, 0);
+            }
+            if let Some(witness) = self.stand_in(passes, index) {
+                let zeros = self.samples[witness].zeroed();
+                self.samples[pass.metrics.clone()].fill(zeros);
+            }
+        }
+        let has_fp64 = Witness::Dmma.sees_products(|it| self.mean(passes, it)) == Some(true);
         let fp64_pass = passes.all.iter().position(|it| it.witnesses.contains(&Witness::Dmma));
-        self.fp64_pass = fp64_pass.filter(|_| Witness::Dmma.sees_products(mean) == Some(true));
+        self.fp64_pass = fp64_pass.filter(|_| has_fp64);
+    }
+
+    fn mean(&self, passes: &Passes, metric: &str) -> Option<f64> {
+        let samples = self.samples[passes.find(metric)?];
+        (samples.count > 0).then_some(samples.mean)
+    }
+
+    /// The witness's metric whose samples stand in for those of a pass that is ruled out.
+    fn stand_in(&self, passes: &Passes, pass: usize) -> Option<usize> {
+        let witness = passes.all[pass].witnesses.first()?;
+        passes.find(witness.metrics()[0]).filter(|_| self.standing[pass] == Standing::RuledOut)
     }
 
     /// Raises the samples that each pass needs, if the launches differ or their time has changed.
@@ -161,13 +197,10 @@ impl Class {
 
     /// The samples of a metric, and the pass that they came from.
     pub fn samples(&self, passes: &Passes, metric: usize) -> Option<(Samples, usize)> {
-        let (own, pass) = (*self.samples.get(metric)?, passes.counting(metric));
-        if own.count > 0 {
-            return Some((own, pass));
-        }
-        let witness = passes.all[pass].witnesses.first().filter(|_| self.is_ruled_out[pass])?;
-        let witness = passes.find(witness.metrics()[0])?;
-        Some((self.samples[witness].zeroed(), passes.counting(witness)))
+        let (samples, pass) = (*self.samples.get(metric)?, passes.counting(metric));
+        let source = self.stand_in(passes, pass).map_or(pass, |witness| passes.counting(witness));
+        (samples.count > 0 && self.standing[pass] != Standing::Reopened)
+            .then_some((samples, source))
     }
 
     pub fn in_passes<'a>(&'a self, passes: &'a Passes) -> impl Candidate {
@@ -206,7 +239,8 @@ impl Candidate for (&Class, &Passes) {
         // Nearly all FLOPs of a DGEMM are in that pass, and it may have no further launch.
         let awaits_fp64 = class.fp64_pass.is_some_and(|pass| class.taken[pass] == 0);
         match class.taken[index] {
-            _ if class.is_excluded || !is_possible || class.is_ruled_out[index] => Need::Never,
+            _ if class.is_excluded || !is_possible => Need::Never,
+            _ if class.standing[index] == Standing::RuledOut => Need::Never,
             0 if pass.patches_kernels && awaits_fp64 => Need::Further,
             0 => Need::First,
             taken if taken >= class.needed[index].max(class.welcome[index]) => Need::Routine,

@@ -117,11 +117,12 @@ impl Book {
         for part in parts.iter().filter(|part| part.runs_kernels() || formula.counts_copies) {
             let seconds = part.seconds().unwrap_or(LEAST_SECONDS * part.tally.launches as f64);
             match self.predict(*part, formula) {
-                Some((prediction, count)) => {
-                    known.push((prediction, seconds.max(f64::MIN_POSITIVE)));
+                Some((prediction, count, left_out)) if left_out < 1.0 => {
+                    known.push((prediction, (seconds * (1.0 - left_out)).max(f64::MIN_POSITIVE)));
+                    unknown_seconds += seconds * left_out;
                     measured += count;
                 }
-                None => unknown_seconds += seconds,
+                _ => unknown_seconds += seconds,
             }
         }
         if known.is_empty() {
@@ -144,9 +145,14 @@ impl Book {
         (all.value, Estimate { measured, launches: 0, uncertainty: all.uncertainty(), left_out })
     }
 
-    /// With the fewest of the part's launches that any of the terms was measured in.
-    fn predict(&self, Part { class, tally }: Part, formula: &Formula) -> Option<(Prediction, u64)> {
-        let (mut sum, mut fewest) = (Prediction::default(), u64::MAX);
+    /// With the fewest of the part's launches that any of the terms was measured in, and the
+    /// share of its time that is left out.
+    fn predict(
+        &self,
+        Part { class, tally }: Part,
+        formula: &Formula,
+    ) -> Option<(Prediction, u64, f64)> {
+        let (mut sum, mut fewest, mut left_out) = (Prediction::default(), u64::MAX, 0.0);
         for (metric, weight) in &formula.terms {
             let (samples, pass) = class.samples(&self.passes, self.passes.find(metric)?)?;
             let in_pass = |pass| tally.measured.get(pass).map_or(0, |&count: &u32| count.into());
@@ -159,10 +165,11 @@ impl Book {
                 Combination::MeanOverTime | Combination::Mean => samples.ratio(population),
             };
             let term = term?.scaled(*weight);
+            left_out = samples.left_out(population).max(left_out);
             // The terms come from the same launches, so their errors go together.
             sum = Prediction { noise: sum.noise + term.noise, ..sum.plus(term) };
             fewest = joint.unwrap_or(pass..pass + 1).map(in_pass).fold(fewest, u64::min);
         }
-        Some((sum, fewest))
+        Some((sum, fewest, left_out))
     }
 }

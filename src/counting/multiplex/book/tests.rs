@@ -191,6 +191,39 @@ fn the_tensor_pass_is_only_for_kernels_with_tensor_operations() {
 }
 
 #[test]
+fn launches_from_before_a_kernel_had_tensor_operations_count_as_none() {
+    let mut model = Model::new();
+    (0..300).for_each(|_| model.launch(1, 1.6e-5, 0.0));
+    (0..1700).for_each(|_| model.launch(1, 2.4e-5, 512.0));
+    let (value, estimate) = model.estimate(TENSOR);
+    assert!((value - 1700.0 * 512.0).abs() <= estimate.uncertainty);
+    assert!(estimate.uncertainty < 0.02 * value);
+}
+
+#[test]
+fn tensor_operations_that_only_a_witness_saw_have_no_value() {
+    let mut model = Model::new();
+    (0..2).for_each(|_| model.launch(1, 1e-5, 0.0));
+    assert_eq!(model.estimate(TENSOR).0, 0.0);
+    let witnessed = model.measured[0].len();
+    while model.measured[0].len() == witnessed {
+        model.launch(1, 1e-5, 512.0);
+    }
+    assert!(model.estimate(TENSOR).0.is_nan());
+}
+
+#[test]
+fn a_zero_says_that_it_leaves_out_unlike_launches_that_were_not_measured() {
+    let mut model = Model::new();
+    (0..100).for_each(|_| model.launch(1, 1e-5, 0.0));
+    model.budget.spend(1e9);
+    model.book.rotation.end_burst();
+    (0..100).for_each(|_| model.launch(1, 9e-5, 512.0));
+    let (value, estimate) = model.estimate(TENSOR);
+    assert!(value == 0.0 && (estimate.left_out - 0.9).abs() < 0.02, "{value} {estimate:?}");
+}
+
+#[test]
 fn a_dgemm_has_its_tensor_operations_after_two_launches() {
     let mut model = Model::with_witness(Witness::Dmma);
     (0..2).for_each(|_| model.launch(9, 2e-3, 512.0));

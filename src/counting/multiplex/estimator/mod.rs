@@ -13,6 +13,9 @@ const EMPTY_SECONDS: f64 = 1.5e-6;
 /// The least share of a kernel's time that is taken to be work.
 const LEAST_WORKING_SHARE: f64 = 0.1;
 
+/// Measuring alone may change the time of launches that are all alike, but by less than this share.
+const MOST_CHANGED_BY_MEASURING: f64 = 0.5;
+
 /// The fewest samples that a slope is fitted to.
 const FEWEST_FOR_A_SLOPE: u64 = 4;
 
@@ -88,8 +91,11 @@ impl Times {
     /// The standard deviation beyond what noise explains, as a share of the mean.
     pub fn variation(&self) -> f64 {
         let Some(mean) = self.mean().filter(|&mean| mean > 0.0) else { return 0.0 };
-        let deviation = (self.squares / self.count as f64 - mean * mean).max(0.0).sqrt();
-        (deviation - tolerance(mean)).max(0.0) / mean
+        (self.variance().sqrt() - tolerance(mean)).max(0.0) / mean
+    }
+
+    fn variance(&self) -> f64 {
+        self.mean().map_or(0.0, |mean| (self.squares / self.count as f64 - mean * mean).max(0.0))
     }
 
     /// By what share a launch may differ from the only sample. It is small among many of one time.
@@ -150,6 +156,9 @@ pub struct Samples {
     pub count: u64,
     pub mean: f64,
     mean_time: f64,
+    /// With each sample weighted by the number of its launch, and the sum of those.
+    late_mean: f64,
+    weights: f64,
     /// Sums of squares and products about the means, updated by Welford's method.
     squares: f64,
     time_squares: f64,
@@ -165,7 +174,10 @@ pub struct Samples {
 }
 
 impl Samples {
-    pub fn add(&mut self, seconds: f64, value: f64) {
+    /// `launch` is about how many launches there have been, and at least 1.
+    pub fn add(&mut self, launch: u64, seconds: f64, value: f64) {
+        self.weights += launch as f64;
+        self.late_mean += (value - self.late_mean) * (launch as f64 / self.weights);
         if self.count == 0 {
             (self.shortest, self.least, self.greatest) = (seconds, value, value);
         }
@@ -182,7 +194,12 @@ impl Samples {
 
     /// The same launches, each with the value 0.
     pub fn zeroed(self) -> Self {
-        Self { mean: 0.0, squares: 0.0, products: 0.0, least: 0.0, greatest: 0.0, ..self }
+        let (mean, late_mean, squares, products, least, greatest) = Default::default();
+        Self { mean, late_mean, squares, products, least, greatest, ..self }
+    }
+
+    pub fn are_zero(&self) -> bool {
+        (self.least, self.greatest) == (0.0, 0.0)
     }
 
     fn deviation(&self) -> f64 {
@@ -196,6 +213,25 @@ impl Samples {
     /// How far this time lies outside those of the samples, as a share of the nearest.
     pub fn distance_to(&self, seconds: f64) -> f64 {
         relative_distance(seconds.clamp(self.shortest, self.longest), seconds)
+    }
+
+    /// The least share of the launches whose times are unlike those of all samples, by Cantelli's
+    /// inequality. Their work may be of another kind.
+    fn unlike_share(&self, times: Times) -> f64 {
+        let Some(mean) = times.mean() else { return 0.0 };
+        let least = if times.variation() > 0.0 { 0.0 } else { MOST_CHANGED_BY_MEASURING };
+        let gap = (mean - mean.clamp(self.shortest, self.longest)).powi(2);
+        if self.distance_to(mean) > least { gap / (gap + times.variance()) } else { 0.0 }
+    }
+
+    /// The share of the population's time that the sum leaves out. Samples of 0 give no scale for
+    /// the uncertainty of unlike launches.
+    pub fn left_out(&self, population: Population) -> f64 {
+        let (unlike, mean) = (self.unlike_share(population.times), population.times.mean());
+        let mean = mean.filter(|_| unlike > 0.0 && self.are_zero() && !self.is_of_gpu);
+        let of_the_like =
+            |mean: f64| (1.0 - unlike) * mean.clamp(self.shortest, self.longest) / mean;
+        mean.map_or(0.0, |mean| (1.0 - of_the_like(mean)).max(0.0))
     }
 
     fn slope(&self) -> Option<f64> {
@@ -244,20 +280,21 @@ impl Samples {
         // In launches. The value may follow the time, and a lone sample says little of the others.
         let unmeasured = (all - measured).max(1.0);
         let lone = if degrees == 0 { population.times.doubt_of_lone_sample() } else { 0.0 };
-        let mut doubt = all * self.distance_to(time) + unmeasured * lone;
-        let variation = population.times.variation();
+        let unlike = self.distance_to(time).max(self.unlike_share(population.times));
+        let mut doubt = all * unlike + unmeasured * lone;
         if let Some(slope) = self.slope() {
             // Untimed launches are taken to be of the mean time.
-            doubt += variation * population.launches.saturating_sub(population.times.count) as f64;
+            let untimed = population.launches.saturating_sub(population.times.count) as f64;
+            let of_untimed = untimed * slope.abs() * population.times.variance().sqrt();
             // Stand-ins can fit perfectly and still be off by what counts as an equal time.
             let misfit = if self.has_stand_ins { all * slope * tolerance(time) } else { 0.0 };
             return Some(Prediction {
                 value: all * each,
                 noise,
-                bias: each.abs() * doubt + misfit,
+                bias: each.abs() * doubt + of_untimed + misfit,
             });
         }
-        let rarity = (UNSEEN / n).min(1.0);
+        let (variation, rarity) = (population.times.variation(), (UNSEEN / n).min(1.0));
         // Stand-ins cannot show whether the samples include any of the long launches.
         let is_blind = self.has_stand_ins && self.agree();
         let hidden = if is_blind { population.times.hidden_in_long_launches(rarity) } else { 0.0 };
@@ -270,7 +307,9 @@ impl Samples {
         // Stand-ins may be far off, so no launch is taken to lie beyond all samples.
         let scaled = (each * factor).clamp(self.least, self.greatest);
         let (value, noise) = (all * scaled, noise * factor.max(1.0));
-        Some(Prediction { value, noise, bias: each.abs() * doubt })
+        // Most samples are early ones, so their mean is off if the work has changed since.
+        let drift = Some(all * (self.late_mean - self.mean).abs()).filter(|&drift| drift > noise);
+        Some(Prediction { value, noise, bias: each.abs() * doubt + drift.unwrap_or(0.0) })
     }
 
     /// A ratio over the population, as the mean of its launches' ratios.
