@@ -114,7 +114,7 @@ impl Class {
         for (metric, &value) in passes.all[pass].metrics.clone().zip(values) {
             let is_spoilt = self.work == Work::Graph && counts_tracing(&passes.metrics[metric]);
             if value.is_finite() && !is_spoilt {
-                self.samples[metric].add(self.times.count.max(1), seconds, value);
+                self.samples[metric].add(self.times, seconds, value);
                 // The passes of a joint metric each have another launch.
                 self.samples[metric].has_stand_ins =
                     passes.all[pass].patches_kernels || passes.all[pass].joint.is_some();
@@ -199,8 +199,11 @@ impl Class {
     pub fn samples(&self, passes: &Passes, metric: usize) -> Option<(Samples, usize)> {
         let (samples, pass) = (*self.samples.get(metric)?, passes.counting(metric));
         let source = self.stand_in(passes, pass).map_or(pass, |witness| passes.counting(witness));
-        (samples.count > 0 && self.standing[pass] != Standing::Reopened)
-            .then_some((samples, source))
+        // A witness saw such operations in launches that this pass did not measure.
+        let has_missed_them = self.standing[pass] == Standing::Reopened
+            || (self.fp64_pass == Some(pass)
+                && self.samples[passes.all[pass].metrics.clone()].iter().all(Samples::are_zero));
+        (samples.count > 0 && !has_missed_them).then_some((samples, source))
     }
 
     pub fn in_passes<'a>(&'a self, passes: &'a Passes) -> impl Candidate {

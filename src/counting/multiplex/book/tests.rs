@@ -210,6 +210,10 @@ fn tensor_operations_that_only_a_witness_saw_have_no_value() {
         model.launch(1, 1e-5, 512.0);
     }
     assert!(model.estimate(TENSOR).0.is_nan());
+
+    let mut model = Model::with_witness(Witness::Dmma);
+    [512.0, 0.0].into_iter().for_each(|tensor| model.launch(1, 2e-3, tensor));
+    assert!(model.measured[2].len() == 1 && model.estimate(TENSOR).0.is_nan());
 }
 
 #[test]

@@ -13,9 +13,6 @@ const EMPTY_SECONDS: f64 = 1.5e-6;
 /// The least share of a kernel's time that is taken to be work.
 const LEAST_WORKING_SHARE: f64 = 0.1;
 
-/// Measuring alone may change the time of launches that are all alike, but by less than this share.
-const MOST_CHANGED_BY_MEASURING: f64 = 0.5;
-
 /// The fewest samples that a slope is fitted to.
 const FEWEST_FOR_A_SLOPE: u64 = 4;
 
@@ -159,6 +156,8 @@ pub struct Samples {
     /// With each sample weighted by the number of its launch, and the sum of those.
     late_mean: f64,
     weights: f64,
+    /// The mean time of all launches, when the last sample was taken.
+    last_usual_time: f64,
     /// Sums of squares and products about the means, updated by Welford's method.
     squares: f64,
     time_squares: f64,
@@ -174,10 +173,12 @@ pub struct Samples {
 }
 
 impl Samples {
-    /// `launch` is about how many launches there have been, and at least 1.
-    pub fn add(&mut self, launch: u64, seconds: f64, value: f64) {
-        self.weights += launch as f64;
-        self.late_mean += (value - self.late_mean) * (launch as f64 / self.weights);
+    /// `so_far` are the times of all launches up to now.
+    pub fn add(&mut self, so_far: Times, seconds: f64, value: f64) {
+        let weight = so_far.count.max(1) as f64;
+        self.weights += weight;
+        self.late_mean += (value - self.late_mean) * (weight / self.weights);
+        self.last_usual_time = so_far.mean().unwrap_or(seconds);
         if self.count == 0 {
             (self.shortest, self.least, self.greatest) = (seconds, value, value);
         }
@@ -219,9 +220,15 @@ impl Samples {
     /// inequality. Their work may be of another kind.
     fn unlike_share(&self, times: Times) -> f64 {
         let Some(mean) = times.mean() else { return 0.0 };
-        let least = if times.variation() > 0.0 { 0.0 } else { MOST_CHANGED_BY_MEASURING };
+        // Otherwise the last sample was of such a launch, and measuring changed its time. One that
+        // overlaps others is faster alone.
+        let has_changed = relative_distance(self.last_usual_time, mean) > 0.0;
         let gap = (mean - mean.clamp(self.shortest, self.longest)).powi(2);
-        if self.distance_to(mean) > least { gap / (gap + times.variance()) } else { 0.0 }
+        if has_changed && self.distance_to(mean) > 0.0 {
+            gap / (gap + times.variance())
+        } else {
+            0.0
+        }
     }
 
     /// The share of the population's time that the sum leaves out. Samples of 0 give no scale for

@@ -13,10 +13,11 @@ fn population_of(launches: &[(f64, f64)]) -> Population {
 }
 
 fn predict(launches: &[(f64, f64)], is_measured: impl Fn(usize) -> bool) -> Option<Prediction> {
-    let mut samples = Samples::default();
+    let (mut samples, mut so_far) = (Samples::default(), Times::default());
     for (index, &(seconds, value)) in launches.iter().enumerate() {
+        so_far.add(None, seconds);
         if is_measured(index) {
-            samples.add(index as u64 + 1, seconds, value);
+            samples.add(so_far, seconds, value);
         }
     }
     samples.sum(Population { measured: samples.count, ..population_of(launches) })
@@ -104,8 +105,8 @@ fn misleading_stand_ins_widen_the_uncertainty_of_a_part() {
     let (small, large) = ((1e-5, 1e3), (8e-5, 8e3));
     let mut samples = Samples { has_stand_ins: true, ..Samples::default() };
     // The first two followed a small launch, and the others a mix.
-    (0..2).for_each(|_| samples.add(1, small.0, large.1));
-    (0..46).for_each(|index| samples.add(1, 4.5e-5, [small, large][index % 2].1));
+    (0..2).for_each(|_| samples.add(Times::default(), small.0, large.1));
+    (0..46).for_each(|index| samples.add(Times::default(), 4.5e-5, [small, large][index % 2].1));
     for (seconds, value) in [small, large] {
         let mut times = Times::default();
         (0..300).for_each(|_| times.add(None, seconds));
@@ -122,7 +123,7 @@ fn one_huge_launch_among_tiny_ones_is_within_the_uncertainty() {
     // The huge one may or may not be among the launches that lend the samples their times.
     for stand_ins in [[2e-6, 2e-6], [1e-2, 2e-6]] {
         let mut samples = Samples { has_stand_ins: true, ..Samples::default() };
-        (0..12).for_each(|index| samples.add(1, stand_ins[index % 2], 100.0));
+        (0..12).for_each(|index| samples.add(Times::default(), stand_ins[index % 2], 100.0));
         assert!(covers(samples.sum(population_of(&launches)).unwrap(), truth(&launches)));
     }
 }
@@ -131,23 +132,24 @@ fn one_huge_launch_among_tiny_ones_is_within_the_uncertainty() {
 fn stand_ins_that_are_too_short_give_no_more_than_the_largest_sample() {
     let launches = [(2e-6, 1.0), (1e-4, 100.0)].repeat(200);
     let mut samples = Samples { has_stand_ins: true, ..Samples::default() };
-    launches[..48].iter().for_each(|&(_, value)| samples.add(1, 1e-5, value));
+    launches[..48].iter().for_each(|&(_, value)| samples.add(Times::default(), 1e-5, value));
     let prediction = samples.sum(population_of(&launches)).unwrap();
     assert!(prediction.value <= 400.0 * 100.0 && covers(prediction, truth(&launches)));
 }
 
 #[test]
 fn samples_of_zero_leave_out_the_launches_that_take_another_time() {
-    let left_out = |launches: &[(f64, f64)]| {
-        let mut samples = Samples::default();
-        (1..5).for_each(|launch| samples.add(launch, 2e-5, 0.0));
+    let left_out = |launches: &[(f64, f64)], sampled_after: usize| {
+        let (mut samples, so_far) = (Samples::default(), population_of(&launches[..sampled_after]));
+        (0..4).for_each(|_| samples.add(so_far.times, 2e-5, 0.0));
         samples.left_out(population_of(launches))
     };
     let woken = [vec![(2e-5, 0.0); 100], vec![(6e-5, 1.0); 300]].concat();
-    assert!((left_out(&woken) - 18.0 / 20.0).abs() < 1e-9);
-    assert_eq!(left_out(&woken[..100]), 0.0);
-    // Measuring may have changed the time of the samples.
-    assert_eq!(left_out(&[(1.6e-5, 0.0); 100]), 0.0);
+    assert!((left_out(&woken, 4) - 18.0 / 20.0).abs() < 1e-9);
+    assert_eq!(left_out(&woken[..100], 4), 0.0);
+    // These launches overlap others, so they take less time whenever they are measured.
+    let overlapping = [vec![(2e-5, 0.0); 4], vec![(4e-5, 0.0); 400]].concat();
+    assert_eq!(left_out(&overlapping, 128), 0.0);
 }
 
 #[test]
