@@ -197,7 +197,7 @@ fn launches_from_before_a_kernel_had_tensor_operations_count_as_none() {
     (0..1700).for_each(|_| model.launch(1, 2.4e-5, 512.0));
     let (value, estimate) = model.estimate(TENSOR);
     assert!((value - 1700.0 * 512.0).abs() <= estimate.uncertainty);
-    assert!(estimate.uncertainty < 0.02 * value);
+    assert!((value / (1700.0 * 512.0) - 1.0).abs() < 0.01);
 }
 
 #[test]

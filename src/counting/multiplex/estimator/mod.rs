@@ -293,8 +293,8 @@ impl Samples {
             // Untimed launches are taken to be of the mean time.
             let untimed = population.launches.saturating_sub(population.times.count) as f64;
             let of_untimed = untimed * slope.abs() * population.times.variance().sqrt();
-            // Stand-ins can fit perfectly and still be off by what counts as an equal time.
-            let misfit = if self.has_stand_ins { all * slope * tolerance(time) } else { 0.0 };
+            // A perfect fit can be off by what counts as an equal time, as measuring changes times.
+            let misfit = all * slope.abs() * tolerance(time);
             return Some(Prediction {
                 value: all * each,
                 noise,

@@ -163,6 +163,16 @@ fn work_that_gives_way_to_another_kind_is_within_the_uncertainty() {
 }
 
 #[test]
+fn a_steep_fit_allows_for_samples_that_measuring_slowed() {
+    let launches = [vec![(1.6e-5, 0.0); 30], vec![(2.27e-5, 1e6); 20_000]].concat();
+    let mut samples = Samples::default();
+    for (seconds, value) in [(1.6e-5, 0.0), (2.36e-5, 1e6)].repeat(12) {
+        samples.add(Times::default(), seconds, value);
+    }
+    assert!(covers(samples.sum(population_of(&launches)).unwrap(), truth(&launches)));
+}
+
+#[test]
 fn a_graphs_kernels_add_up_to_one_launchs_time() {
     let (mut whole, mut pieces) = (Times::default(), Times::default());
     for seconds in [1.0, 3.0] {
