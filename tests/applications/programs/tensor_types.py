@@ -22,7 +22,7 @@ INSTRUCTIONS = {
 }
 
 # All warps load constants through the tensor pipe, and only the first does one product. That is in
-# a loop, since a short branch becomes a predicate, and the counters ignore predicates.
+# a loop, since a lone one under an `if` can be counted for the warps that skip it too.
 SOURCE = """
 extern "C" __global__ void %(name)s(int4 *out, %(type)s *r, int products) {
     size_t i = blockIdx.x * size_t(blockDim.x) + threadIdx.x;
