@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use crate::counting::multiplex::estimator::{Samples, Times};
-use crate::counting::multiplex::passes::Passes;
+use crate::counting::multiplex::passes::{Pass, Passes};
 use crate::counting::multiplex::schedule::{Candidate, Need};
 use crate::counting::witness::{Witness, rule_out};
 use crate::nvidia::cupti::callbacks::Work;
@@ -130,13 +130,12 @@ impl Class {
     fn apply_witnesses(&mut self, passes: &Passes) {
         for (index, pass) in passes.all.iter().enumerate() {
             let mean = |metric: &str| self.mean(passes, metric);
-            let is_zero = self.samples[pass.metrics.clone()].iter().all(Samples::are_zero);
-            if is_zero && rule_out(&pass.witnesses, mean) {
+            if self.has_only_zeros(pass) && rule_out(&pass.witnesses, mean) {
                 self.standing[index] = Standing::RuledOut;
             } else if self.standing[index] == Standing::RuledOut {
                 (self.standing[index], self.taken[index]) = (Standing::Reopened, 0);
             }
-            if let Some(witness) = self.stand_in(passes, index) {
+            if let Some(witness) = self.ruled_out_by(passes, index) {
                 let zeros = self.samples[witness].zeroed();
                 self.samples[pass.metrics.clone()].fill(zeros);
             }
@@ -146,13 +145,17 @@ impl Class {
         self.fp64_pass = fp64_pass.filter(|_| has_fp64);
     }
 
+    fn has_only_zeros(&self, pass: &Pass) -> bool {
+        self.samples[pass.metrics.clone()].iter().all(Samples::are_zero)
+    }
+
     fn mean(&self, passes: &Passes, metric: &str) -> Option<f64> {
         let samples = self.samples[passes.find(metric)?];
         (samples.count > 0).then_some(samples.mean)
     }
 
-    /// The witness's metric whose samples stand in for those of a pass that is ruled out.
-    fn stand_in(&self, passes: &Passes, pass: usize) -> Option<usize> {
+    /// The witness's metric whose launches are the samples of a pass that is ruled out.
+    fn ruled_out_by(&self, passes: &Passes, pass: usize) -> Option<usize> {
         let witness = passes.all[pass].witnesses.first()?;
         passes.find(witness.metrics()[0]).filter(|_| self.standing[pass] == Standing::RuledOut)
     }
@@ -198,11 +201,11 @@ impl Class {
     /// The samples of a metric, and the pass that they came from.
     pub fn samples(&self, passes: &Passes, metric: usize) -> Option<(Samples, usize)> {
         let (samples, pass) = (*self.samples.get(metric)?, passes.counting(metric));
-        let source = self.stand_in(passes, pass).map_or(pass, |witness| passes.counting(witness));
+        let source =
+            self.ruled_out_by(passes, pass).map_or(pass, |witness| passes.counting(witness));
         // A witness saw such operations in launches that this pass did not measure.
         let has_missed_them = self.standing[pass] == Standing::Reopened
-            || (self.fp64_pass == Some(pass)
-                && self.samples[passes.all[pass].metrics.clone()].iter().all(Samples::are_zero));
+            || (self.fp64_pass == Some(pass) && self.has_only_zeros(&passes.all[pass]));
         (samples.count > 0 && !has_missed_them).then_some((samples, source))
     }
 

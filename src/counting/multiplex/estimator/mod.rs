@@ -234,11 +234,13 @@ impl Samples {
     /// The share of the population's time that the sum leaves out. Samples of 0 give no scale for
     /// the uncertainty of unlike launches.
     pub fn left_out(&self, population: Population) -> f64 {
-        let (unlike, mean) = (self.unlike_share(population.times), population.times.mean());
-        let mean = mean.filter(|_| unlike > 0.0 && self.are_zero() && !self.is_of_gpu);
-        let of_the_like =
-            |mean: f64| (1.0 - unlike) * mean.clamp(self.shortest, self.longest) / mean;
-        mean.map_or(0.0, |mean| (1.0 - of_the_like(mean)).max(0.0))
+        let Some(mean) = population.times.mean() else { return 0.0 };
+        let unlike = self.unlike_share(population.times);
+        if unlike > 0.0 && self.are_zero() && !self.is_of_gpu {
+            (1.0 - (1.0 - unlike) * mean.clamp(self.shortest, self.longest) / mean).max(0.0)
+        } else {
+            0.0
+        }
     }
 
     fn slope(&self) -> Option<f64> {
