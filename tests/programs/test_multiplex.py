@@ -263,6 +263,14 @@ class TensorPasses(StatCase):
         self.check("constants,fp16", 2, self.FP16, 0)
         self.check("fp16,fp64", 3, self.FP16, self.FP64)
 
+    def test_the_total_adds_up_all_types(self):
+        for work, runs, per_block in [("none", 1, 0), ("fp16,fp64", 4, self.FP16 + self.FP64)]:
+            for options, times in [("", 1), ("--rerun", runs)]:
+                options, steps = f"-e flops_tensor,{WARPS} {options}", "gpu:0 say:ran many:100"
+                entry = self.stat(options, steps, SIM_TENSOR=work)[""]
+                self.assertEqual(entry["values"], {"flops_tensor": 100 * per_block, WARPS: 800})
+                self.assertEqual(self.done.stdout, "ran\n" * times)
+
     def test_a_chip_that_loads_no_constants_there_is_judged_by_the_pipes_cycles(self):
         for work, runs, per_block in [("none", 1, 0), ("fp16", 2, self.FP16)]:
             options, steps = "-e flops_tensor --rerun", "gpu:0 say:ran many:100"
