@@ -241,15 +241,20 @@ class TensorPasses(StatCase):
     # The simulator's weights for a block of 8 warps.
     FP16, FP64 = 3 + 5 * 8, 512
 
+    def check_run(self, expected, options, runs, **settings):
+        options, steps = f"-e {','.join(expected)} {options}", "gpu:0 say:ran many:100"
+        self.assertEqual(self.stat(options, steps, **settings)[""]["values"], expected)
+        self.assertEqual(self.done.stdout, "ran\n" * runs)
+        self.assertNotIn("runs were made", self.notes)
+
+    def check_both_modes(self, expected, work, runs):
+        self.check_run(expected, "", 1, SIM_TENSOR=work)
+        self.check_run(expected, "--rerun", runs, SIM_TENSOR=work)
+
     def check(self, work, runs, fp16, fp64):
         """FP16 has two counters, of which one joins the first pass. So there are three passes."""
         expected = {"flops_tensor_fp16": 100 * fp16, "flops_tensor_fp64": 100 * fp64, WARPS: 800}
-        for options, times in [("", 1), ("--rerun", runs)]:
-            options, steps = f"-e {','.join(expected)} {options}", "gpu:0 say:ran many:100"
-            entry = self.stat(options, steps, SIM_TENSOR=work)[""]
-            self.assertEqual(entry["values"], expected)
-            self.assertEqual(self.done.stdout, "ran\n" * times)
-            self.assertNotIn("runs were made", self.notes)
+        self.check_both_modes(expected, work, runs)
         self.assertEqual(f"{runs} of the 3 runs are enough" in self.done.stderr, runs < 3)
 
     def test_a_program_without_tensor_operations_is_not_run_again_for_them(self):
@@ -265,18 +270,12 @@ class TensorPasses(StatCase):
 
     def test_the_total_adds_up_all_types(self):
         for work, runs, per_block in [("none", 1, 0), ("fp16,fp64", 4, self.FP16 + self.FP64)]:
-            for options, times in [("", 1), ("--rerun", runs)]:
-                options, steps = f"-e flops_tensor,{WARPS} {options}", "gpu:0 say:ran many:100"
-                entry = self.stat(options, steps, SIM_TENSOR=work)[""]
-                self.assertEqual(entry["values"], {"flops_tensor": 100 * per_block, WARPS: 800})
-                self.assertEqual(self.done.stdout, "ran\n" * times)
+            self.check_both_modes({"flops_tensor": 100 * per_block, WARPS: 800}, work, runs)
 
     def test_a_chip_that_loads_no_constants_there_is_judged_by_the_pipes_cycles(self):
         for work, runs, per_block in [("none", 1, 0), ("fp16", 2, self.FP16)]:
-            options, steps = "-e flops_tensor --rerun", "gpu:0 say:ran many:100"
-            entry = self.stat(options, steps, SIM_TENSOR=work, SIM_GPUS="GA100")[""]
-            self.assertEqual(entry["values"], {"flops_tensor": 100 * per_block})
-            self.assertEqual(self.done.stdout, "ran\n" * runs)
+            expected = {"flops_tensor": 100 * per_block}
+            self.check_run(expected, "--rerun", runs, SIM_TENSOR=work, SIM_GPUS="GA100")
 
 
 class NamedRegions(StatCase):
