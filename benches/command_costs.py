@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from rows import Row, Samples, below, faster, output, reported, samples_in, samples_of, within
+from rows import Row, Samples, below, output, reported, samples_in, samples_of, within
 
 EXACT = ["sm__warps_launched.sum", "smsp__inst_executed.sum"]
 KERNELS = 200
@@ -22,10 +22,10 @@ MULTIPLEXED_KERNELS = {"mixed": 36_000, "tiny": 4_000_000}
 SAMPLED_KERNELS = {"long": (20, 3), "tiny": (100_000, 9)}
 
 
-def per_kernel(programs: Path, results: Path, third: str) -> tuple[Samples, int]:
+def per_kernel(programs: Path, results: Path) -> tuple[Samples, int]:
     """The times for a kernel, and how many exact counts differ from Nsight Compute's."""
     program: list[Path | str] = [programs / "launch_bench", "small", str(KERNELS)]
-    metrics = ",".join([*EXACT, third])
+    metrics = ",".join([*EXACT, "dram__bytes_read.sum"])
     command: list[Path | str] = [programs / "cuptie", "stat", "--per-kernel", "-o", results]
     ours = samples_of([*command, "-e", metrics, "--", *program])
     values = json.loads(results.read_text(encoding="utf-8"))["entries"][0]["values"]
@@ -42,12 +42,13 @@ def per_kernel(programs: Path, results: Path, third: str) -> tuple[Samples, int]
 def stat(programs: Path) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "stat.json")
-        times, unequal = per_kernel(programs, results, "dram__bytes_read.sum")
-        yield faster("stat --per-kernel, a kernel with three metrics", "ms", times, 10, "ncu")
-        times, more_unequal = per_kernel(programs, results, "sm__ctas_launched.sum")
-        row = faster("The same with no DRAM counter among them", "ms", times, 10, "ncu")
-        yield replace(row, target="", is_met=True)
-        yield below("Exact counts unlike Nsight Compute's", "totals", unequal + more_unequal, 1)
+        times, unequal = per_kernel(programs, results)
+        title = "stat --per-kernel, a kernel with three metrics"
+        yield replace(below(title, "ms", times["cuptie"], 0.3), samples=times)
+        yield below("Exact counts unlike Nsight Compute's", "totals", unequal, 1)
+        command: list[Path | str] = [programs / "cuptie", "stat", "--per-kernel", "-o", results]
+        small = samples_of([*command, "--", programs / "launch_bench", "small", str(KERNELS)])
+        yield below("The same with the default group", "ms", small["ms"][0] / KERNELS, 0.3)
 
         program: list[Path | str] = [programs / "launch_bench", "long", str(LONG_KERNELS)]
         counted = samples_of([programs / "cuptie", "stat", "-o", results, "--", *program])

@@ -55,8 +55,8 @@ class Bench:
         command: list[Path | str] = [self.programs / "papi_bench", library, measure, metrics]
         return samples_of([*command, str(rounds)], **variables)
 
-    def sampled(self, measure: str, rounds: int) -> Samples:
-        return self.papi("cuptie", measure, "two", rounds, CUPTIE_BACKEND="sampled")
+    def in_ranges(self, measure: str, metrics: str, rounds: int) -> Samples:
+        return self.papi("cuptie", measure, metrics, rounds, CUPTIE_BACKEND="range")
 
     def bare(self, metrics: str, rounds: int) -> list[float]:
         return samples_of([self.programs / "bare_bench", self.cupti, metrics, str(rounds)])["ms"]
@@ -68,11 +68,12 @@ class Bench:
     def tools(self) -> Iterator[Row]:
         ours, stock = self.papi("cuptie", "tool", "two", 5), self.papi("stock", "tool", "two", 1)
         times = {"cuptie": ours["ms"], "stock": stock["ms"]}
-        yield faster("A tool's reads around 20 kernels and 500 host functions", "ms", times, 30)
+        title = "A tool's reads around 20 kernels and 500 host functions"
+        yield replace(below(title, "ms", times["cuptie"], 15), samples=times)
         yield below("Counted in the wrong place by them", "warps", sum(ours["wrong_warps"]), 1)
 
         times = {who: self.papi(who, "idle", "five", 30)["us"] for who in self.prefixes}
-        yield replace(below("PAPI_read after no GPU work", "µs", times["cuptie"], 5), samples=times)
+        yield replace(below("PAPI_read after no GPU work", "µs", times["cuptie"], 1), samples=times)
         # Stock PAPI corrupts its heap in this loop.
         pairs = self.papi("cuptie", "idle_reset", "five", 30)["us"]
         yield below("PAPI_read + PAPI_reset after no GPU work", "µs", pairs, 10)
@@ -88,14 +89,28 @@ class Bench:
         yield within(title, times, launches["off"], "without", 10)
 
     def reads(self) -> Iterator[Row]:
+        stock, inexact = self.papi("stock", "read", "two", 200), 0.0
+        for measure, title in [
+            ("read", "PAPI_read after a kernel, warps and DRAM bytes"),
+            ("read_traced", "The same while a tracer has the subscriber slot"),
+        ]:
+            ours = self.papi("cuptie", measure, "two", 2000)
+            inexact += 2000 - ours["exact"][0]
+            yield faster(title, "ms", {"cuptie": ours["ms"], "stock": stock["ms"]}, 30)
         five = {who: self.papi(who, "read", "five", 200) for who in self.prefixes}
-        times = {who: five[who]["ms"] for who in five} | {"bare": self.bare("five", 200)}
-        yield within("PAPI_read, five metrics", times, times["bare"], "bare", 5)
+        times = {who: five[who]["ms"] for who in five}
+        yield reported("PAPI_read after a kernel, five metrics", "ms", times)
+        inexact += 200 - five["cuptie"]["exact"][0]
+        yield below("Inexact warp counts among those", "reads", inexact, 1)
         pairs = {"cuptie": self.papi("cuptie", "read_reset", "five", 200)["ms"]}
         yield within("PAPI_read + PAPI_reset, five metrics", pairs, times["cuptie"], "read", 15)
         memory = {who: five[who]["added_mib"] for who in five}
         yield reported("Resident memory added, five metrics", "MiB", memory)
 
+    def range_reads(self) -> Iterator[Row]:
+        times = {"cuptie": self.in_ranges("read", "five", 200)["ms"]}
+        times["bare"] = self.bare("five", 200)
+        yield within("Range Profiler: PAPI_read, five metrics", times, times["bare"], "bare", 5)
         ours = self.papi("cuptie", "read", "sass", 10_000)
         stock = self.papi("stock", "read", "sass", 200)
         times = {"cuptie": ours["ms"], "stock": stock["ms"], "bare": self.bare("sass", 2000)}
@@ -108,35 +123,44 @@ class Bench:
             times[who] += self.papi(who, "init", "five", 0)["init_ms"]
         yield reported("PAPI_library_init and the first add", "ms", times)
         rounds = {"cuptie": 200, "stock": 20}
-        times = {who: self.papi(who, "restart", "five", rounds[who])["ms"] for who in rounds}
-        yield faster("PAPI_start + kernel + PAPI_stop, five metrics", "ms", times, 10)
-        releases = self.papi("cuptie", "release", "five", 5)["ms"]
-        yield below("From PAPI_stop until the hardware is released", "ms", releases, 500)
+        times = {who: self.papi(who, "restart", "two", rounds[who])["ms"] for who in rounds}
+        title = "PAPI_start + kernel + PAPI_stop, warps and DRAM bytes"
+        yield replace(below(title, "ms", times["cuptie"], 1), samples=times)
+        libraries = {who: prefix / "lib/libpapi.so" for who, prefix in self.prefixes.items()}
+        rounds = {"cuptie": 20, "stock": 1}
+        times = {
+            who: self.region_calls(libraries[who], rounds[who], metrics="two")[0]["ms"]
+            for who in rounds
+        }
+        title = "A high-level region around a kernel, warps and DRAM bytes"
+        yield replace(below(title, "ms", times["cuptie"], 1), samples=times)
+        releases = self.in_ranges("release", "five", 5)["ms"]
+        yield below("Range Profiler: from PAPI_stop until the release", "ms", releases, 500)
 
-    def sampled_reads(self) -> Iterator[Row]:
-        ours = self.sampled("read", 1000)
-        times = {"cuptie": ours["ms"], "stock": self.papi("stock", "read", "two", 200)["ms"]}
-        times["bare"] = self.bare("two", 200)
-        yield faster("Sampled: PAPI_read, warps and DRAM bytes", "ms", times, 10)
-        yield below("Sampled: inexact warp counts in 1,000", "reads", 1000 - ours["exact"][0], 1)
-        times = {"cuptie": self.sampled("step", 1000)["ms"]}
-        times["stock"] = self.papi("stock", "step", "two", 200)["ms"]
-        yield faster("Sampled: a 1 ms step and its read", "ms", times, 5)
-
-    def sampled_slowdown(self) -> Iterator[Row]:
-        runs = self.sampled("slowdown", 15)
-        for name, title in [("long", "long kernels"), ("tiny", "100,000 tiny kernels")]:
+    def unread(self) -> Iterator[Row]:
+        runs = self.papi("cuptie", "slowdown", "two", 9)
+        for name, title in [("long", "Long kernels"), ("tiny", "100,000 tiny kernels")]:
             times = {"cuptie": runs[f"{name}_counted_ms"]}
             uncounted = runs[f"{name}_uncounted_ms"]
-            yield within(f"Sampled: {title}, never read", times, uncounted, "uncounted", 1)
-
-    def sampled_background(self) -> Iterator[Row]:
-        run = self.sampled("background", 61)
+            percent = 1 if name == "long" else 10
+            yield within(f"{title}, never read", times, uncounted, "uncounted", percent)
+        run = self.papi("cuptie", "background", "two", 10)
         memory = run["added_mib"]
-        yield below("Sampled: background work", "% of a core", run["core_percent"], 15)
-        yield reported("Sampled: resident memory added", "MiB", {"cuptie": memory})
-        yield below("Sampled: memory growth over a minute", "MiB", memory[-1] - memory[0], 1)
-        yield below("Sampled: missing after a minute", "warps", abs(run["missing_warps"][0]), 1)
+        yield below("Background work, unread", "% of a core", run["core_percent"], 2)
+        yield below("Memory growth over those 10 s", "MiB", memory[-1] - memory[0], 1)
+        yield below("Missing after them", "warps", abs(run["missing_warps"][0]), 1)
+
+    def instruction_counters(self) -> Iterator[Row]:
+        title = "A 1 ms kernel at full issue rate and its read, five metrics"
+        ranges = self.in_ranges("step", "five", 100)["ms"]
+        times = {"cuptie": self.papi("cuptie", "step", "five", 500)["ms"]}
+        yield within(title, times, ranges, "ranges", 0)
+        run = self.papi("cuptie", "busy_background", "five", 4)
+        first, *later = run["core_percent"]
+        title = "Background work beside such kernels, unread"
+        yield reported(f"{title}, in the first second", "% of a core", {"cuptie": [first]})
+        yield below(f"{title}, later", "% of a core", later, 2)
+        yield below("Missing after those kernels", "warps", abs(run["missing_warps"][0]), 1)
 
     def region_calls(
         self, library: Path, rounds: int, *nesting: str, metrics: str = "five"
@@ -155,7 +179,8 @@ class Bench:
         stock, _ = self.region_calls(self.prefixes["stock"] / "lib/libpapi.so", 2)
         ours, _ = self.region_calls(library, 20)
         times = {"cuptie": ours["ms"], "stock": stock["ms"], "bare": self.bare_regions("five", 20)}
-        yield faster("A region around a kernel, five metrics", "ms", times, 10)
+        title = "A region around a kernel, five metrics"
+        yield replace(below(title, "ms", times["cuptie"], 0.3), samples=times)
         nested, _ = self.region_calls(library, 20, "nested")
         times = {"cuptie": nested["ms"], "stock": stock["ms"]}
         yield faster("The same inside another region", "ms", times, 10)
@@ -194,9 +219,9 @@ GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "tools": Bench.tools,
     "reads": Bench.reads,
     "starts": Bench.starts,
-    "sampled-reads": Bench.sampled_reads,
-    "sampled-slowdown": Bench.sampled_slowdown,
-    "sampled-background": Bench.sampled_background,
+    "range-reads": Bench.range_reads,
+    "unread": Bench.unread,
+    "instruction-counters": Bench.instruction_counters,
     "regions": Bench.regions,
     "many-regions": Bench.many_regions,
     "stat": lambda bench: command_costs.stat(bench.programs),

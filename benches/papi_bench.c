@@ -228,15 +228,33 @@ static void ignore_callback(void)
 {
 }
 
-/* cuptie keeps CUPTI's subscriber slot from a tracer as long as the hardware, and the slot can be polled. */
-static void measure_releases(int rounds)
+static void *cupti_symbol(const char *name)
 {
-    void *cupti = dlopen("libcupti.so.13", RTLD_NOW | RTLD_NOLOAD), *subscriber;
+    void *cupti = dlopen("libcupti.so.13", RTLD_NOW | RTLD_NOLOAD);
     if (!cupti)
         cupti = dlopen("libcupti.so.12", RTLD_NOW | RTLD_NOLOAD);
     require(cupti != NULL, "finding CUPTI");
-    int (*subscribe)(void **, void (*)(void), void *) = dlsym(cupti, "cuptiSubscribe");
-    int (*unsubscribe)(void *) = dlsym(cupti, "cuptiUnsubscribe");
+    return dlsym(cupti, name);
+}
+
+/* A tracer has CUPTI's subscriber slot, and is called for every driver function. */
+static void measure_traced_reads(int rounds)
+{
+    enum { DRIVER_API = 1 };
+    void *subscriber;
+    int (*subscribe)(void **, void (*)(void), void *) = cupti_symbol("cuptiSubscribe");
+    int (*enable_domain)(unsigned, void *, int) = cupti_symbol("cuptiEnableDomain");
+    require(subscribe(&subscriber, ignore_callback, NULL) == 0 && enable_domain(1, subscriber, DRIVER_API) == 0,
+            "starting a tracer");
+    measure_reads(rounds);
+}
+
+/* The Range Profiler keeps CUPTI's subscriber slot from a tracer as long as the hardware, and the slot can be polled. */
+static void measure_releases(int rounds)
+{
+    void *subscriber;
+    int (*subscribe)(void **, void (*)(void), void *) = cupti_symbol("cuptiSubscribe");
+    int (*unsubscribe)(void *) = cupti_symbol("cuptiUnsubscribe");
     for (int round = 0; round < rounds; round++) {
         CALL(start, set);
         small_kernel();
@@ -249,30 +267,36 @@ static void measure_releases(int rounds)
     }
 }
 
-/* A kernel that takes this long. */
-static void timed_kernel(double kernel_milliseconds)
-{
-    static unsigned long long flag;
-    unsigned long long nanoseconds = kernel_milliseconds * 1e6;
-    if (!flag) {
-        require(((int (*)(void *, size_t))gpu_symbol("cuMemAlloc_v2"))(&flag, 4) == 0, "cuMemAlloc");
-        require(((int (*)(unsigned long long, int, size_t))gpu_symbol("cuMemsetD32_v2"))(flag, 0, 1) == 0, "cuMemsetD32");
-    }
-    gpu_launch("wait_for_flag", 1, 1, NULL, (void *[]){&flag, &nanoseconds});
-    gpu_synchronize();
-}
-
+/* A step is a kernel that issues instructions at the full rate for about 1 ms, and a read. */
 static void measure_steps(int rounds)
 {
-    timed_kernel(1);
     CALL(start, set);
     for (int round = 0; round < rounds; round++) {
         double began = milliseconds();
-        timed_kernel(1);
+        gpu_fma32(4224, 256, 20000);
         CALL(read, set, values);
         report("ms", milliseconds() - began);
     }
     CALL(stop, set, values);
+}
+
+/* A round is a second of such kernels, in which nobody reads. Only other threads' time is reported. */
+static void measure_busy_background(int rounds)
+{
+    long long launches = 0;
+    CALL(start, set);
+    for (int round = 0; round < rounds; round++) {
+        double began = milliseconds();
+        double others_began = milliseconds_on(CLOCK_PROCESS_CPUTIME_ID) - milliseconds_on(CLOCK_THREAD_CPUTIME_ID);
+        for (; milliseconds() - began < 1000; launches++) {
+            gpu_fma32(4224, 256, 20000);
+            gpu_synchronize();
+        }
+        double others = milliseconds_on(CLOCK_PROCESS_CPUTIME_ID) - milliseconds_on(CLOCK_THREAD_CPUTIME_ID);
+        report("core_percent", 100 * (others - others_began) / (milliseconds() - began));
+    }
+    CALL(stop, set, values);
+    report("missing_warps", launches * 4224 * 8 - values[0]);
 }
 
 static void time_programs(const char *long_name, const char *tiny_name)
@@ -323,6 +347,7 @@ int main(int argc, char **argv)
     } measures[] = {
         {"init", NULL},
         {"read", measure_reads},
+        {"read_traced", measure_traced_reads},
         {"read_reset", measure_reads_and_resets},
         {"idle", measure_idle_reads},
         {"idle_reset", measure_idle_reads_and_resets},
@@ -334,6 +359,7 @@ int main(int argc, char **argv)
         {"step", measure_steps},
         {"slowdown", measure_slowdown},
         {"background", measure_background},
+        {"busy_background", measure_busy_background},
     };
     require(argc == 5, "reading LIBPAPI MEASURE METRIC_SET ROUNDS");
     size_t chosen = 0;

@@ -20,6 +20,17 @@ const LOCAL_RANK_VARIABLES: [&str; 6] = [
     "SLURM_LOCALID",
 ];
 
+/// Launchers' variables for the number of ranks on a node, in the same order.
+const LOCAL_SIZE_VARIABLES: [&str; 7] = [
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "JSM_NAMESPACE_LOCAL_SIZE",
+    "PALS_LOCAL_SIZE",
+    "SLURM_STEP_TASKS_PER_NODE",
+];
+
 /// When to take CUPTI's only subscriber slot.
 pub type Callbacks = Switch;
 
@@ -60,7 +71,7 @@ impl fmt::Display for CounterApi {
             Self::Range => "the Range Profiler",
             Self::Profiler => "the Profiler API",
             Self::Events => "the Event API",
-            Self::Sampled => "PM sampling",
+            Self::Sampled => "the sampler",
         })
     }
 }
@@ -86,6 +97,10 @@ pub struct Config {
     pub cuda_home: Option<PathBuf>,
     /// A bad value is reported only if an event has `:device=rank`.
     pub local_rank: Result<usize>,
+    /// How many ranks the launcher has put on this node, if it says so.
+    pub local_ranks: Option<usize>,
+    /// The GPUs of all those ranks, where Slurm may show each rank only its own.
+    pub local_gpus: Option<usize>,
 }
 
 impl Config {
@@ -105,6 +120,8 @@ impl Config {
             papi_cuda_root: path("PAPI_CUDA_ROOT"),
             cuda_home: path("CUDA_HOME"),
             local_rank: local_rank(),
+            local_ranks: LOCAL_SIZE_VARIABLES.into_iter().find_map(leading_number),
+            local_gpus: leading_number("SLURM_GPUS_ON_NODE"),
         })
     }
 }
@@ -161,6 +178,11 @@ fn backend() -> Result<Option<BackendRequest>> {
             .because(format!("{papis} is {value:?}; set it to LEGACY or EVENTS, or unset it"))),
         (None, None) => Ok(None),
     }
+}
+
+/// Slurm writes `4(x2),3` for three nodes, the fullest first.
+fn leading_number(variable: &str) -> Option<usize> {
+    text(variable)?.split(['(', ',']).next()?.parse().ok()
 }
 
 fn local_rank() -> Result<usize> {

@@ -132,7 +132,8 @@ pub struct Error {
 pub enum Status {
     Cuda(CUresult),
     Cupti(CUptiResult),
-    Nvperf(u32),
+    /// Of `libnvperf_host` or NVML.
+    Numbered(u32),
 }
 
 impl Status {
@@ -164,7 +165,7 @@ impl From<CUptiResult> for Status {
 
 impl From<u32> for Status {
     fn from(status: u32) -> Self {
-        Self::Nvperf(status)
+        Self::Numbered(status)
     }
 }
 
@@ -174,7 +175,7 @@ impl Error {
         let (name, number, advice) = match status {
             Status::Cuda(result) => (result.name(), result.0, result.advice()),
             Status::Cupti(result) => (result.name(), result.0, result.advice()),
-            Status::Nvperf(number) => (None, number, None),
+            Status::Numbered(number) => (None, number, None),
         };
         let failure = format!(
             "{function} failed with {} {number}",
@@ -220,8 +221,8 @@ impl Error {
         )
     }
 
-    pub fn is_nvperf(&self, status: c_int) -> bool {
-        matches!(self.status, Some(Status::Nvperf(own)) if own == status as u32)
+    pub fn has_status(&self, status: c_int) -> bool {
+        matches!(self.status, Some(Status::Numbered(own)) if own == status as u32)
     }
 
     pub(crate) fn rules_out_the_gpu(&self) -> bool {

@@ -9,6 +9,7 @@ endif
 
 TOOLKIT = build/nvidia/toolkit
 NVTX = build/nvidia/headers-nvtx
+NVML = build/nvidia/headers-nvml
 COMPONENT = $(wildcard papi_component/*.* papi_component/tests/*) scripts/build-papi.sh
 # A PAPI with the component, cuptie and the clients.
 STAGE = build/papi-$(PAPI)
@@ -16,7 +17,7 @@ STAGE = build/papi-$(PAPI)
 .PHONY: staged clients simulator always
 .SECONDARY:
 
-$(TOOLKIT) $(NVTX):
+$(TOOLKIT) $(NVTX) $(NVML):
 	scripts/fetch-nvidia.sh $(@F)
 
 # The targets below take PAPI=VERSION, or PAPI=own for PAPI_SRC.
@@ -107,17 +108,20 @@ $(STAGE)/bin/bare_bench $(STAGE)/bin/launch_bench: $(STAGE)/bin/%: benches/%.cpp
 SIM_HEADERS = $(wildcard tests/sim/*.h)
 SIM_LIBRARY = mkdir -p $(@D) && $(CXX) -std=c++17 $(CXXFLAGS) $(STRICT) -isystem $(TOOLKIT)/include \
     -shared -fPIC -pthread -Wl,-soname,$(@F),-rpath,'$$ORIGIN/../driver' -o $@ $(filter-out %.h,$^) -ldl
-SIM_DRIVER_SOURCES = $(wildcard tests/sim/driver*.cpp) tests/sim/machine.cpp
+SIM_DRIVER_SOURCES = $(wildcard tests/sim/driver*.cpp tests/sim/machine*.cpp)
 SIM_DRIVER = build/sim/driver/libcuda.so.1
 
 simulator: build/sim/cupti/libcupti.so.13 build/sim/cupti/libnvperf_host.so build/sim/driver-11/libcuda.so.1 \
-    build/sim/cupti-11.2/libcupti.so.11.2 build/sim/cupti-11.2/libnvperf_host.so
+    build/sim/driver/libnvidia-ml.so.1 build/sim/cupti-11.2/libcupti.so.11.2 build/sim/cupti-11.2/libnvperf_host.so
 
 $(SIM_DRIVER): $(SIM_DRIVER_SOURCES) $(SIM_HEADERS) | $(TOOLKIT)
 	$(SIM_LIBRARY) -Wl,-fini=sim_driver_finish
 
 build/sim/driver-11/libcuda.so.1: $(SIM_DRIVER_SOURCES) $(SIM_HEADERS) | $(TOOLKIT)
 	$(SIM_LIBRARY) -DcuCtxGetId=absent_before_cuda_12 -DcuCtxRecordEvent=absent_before_cuda_12_5
+
+build/sim/driver/libnvidia-ml.so.1: tests/sim/nvml.cpp $(SIM_HEADERS) $(SIM_DRIVER) | $(NVML)
+	$(SIM_LIBRARY) -isystem $(NVML)/include
 
 build/sim/cupti/libcupti.so.13: $(wildcard tests/sim/cupti_*.cpp) $(SIM_HEADERS) $(SIM_DRIVER)
 	$(SIM_LIBRARY)

@@ -1,7 +1,5 @@
 //! Takes the last counts while CUDA still works, for tools that read from later exit handlers.
 
-use std::sync::OnceLock;
-
 use crate::counting::hooks;
 use crate::counting::sharing::{self, SharedGpu};
 use crate::error::Result;
@@ -15,12 +13,6 @@ pub(crate) const EXIT_WAIT_SECONDS: libc::time_t = 2;
 /// Call after CUDA and CUPTI have registered their exit handlers, so that ours runs first.
 pub fn register() -> Result<()> {
     process::at_exit(take_last_counts)
-}
-
-/// In CUPTI 12.6, the first sampler registers an exit handler that frees them all.
-pub fn register_after_sampler() -> Result<()> {
-    static REGISTERED: OnceLock<Result<()>> = OnceLock::new();
-    REGISTERED.get_or_init(register).clone()
 }
 
 extern "C" fn take_last_counts() {

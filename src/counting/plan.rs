@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::counting::inventory::Inventory;
 use crate::counting::witness::Witness;
 use crate::error::{ErrorKind, Result};
-use crate::events::event::Event;
+use crate::events::event::{Event, metrics_on};
 use crate::events::name::{EventName, PAPI_PREFIX};
 
 /// The most events in one control or PAPI event set.
@@ -33,17 +33,6 @@ pub fn check_event_count(count: usize) -> Result<()> {
     }
 }
 
-/// The distinct metrics of one device's events, in order.
-pub fn metrics_on<'a>(device: usize, events: impl IntoIterator<Item = &'a Event>) -> Vec<String> {
-    let mut metrics = Vec::new();
-    for metric in events.into_iter().filter(|event| event.device == device).map(Event::metric) {
-        if !metrics.contains(&metric) {
-            metrics.push(metric);
-        }
-    }
-    metrics
-}
-
 #[derive(Clone)]
 pub struct Planned {
     /// As `PAPI_add_named_event` takes it.
@@ -60,7 +49,7 @@ impl Planned {
         Ok(Self { name, event, companions: Vec::new() })
     }
 
-    fn events(&self) -> impl Iterator<Item = &Event> {
+    pub fn events(&self) -> impl Iterator<Item = &Event> + Clone {
         [&self.event].into_iter().chain(&self.companions)
     }
 

@@ -102,6 +102,17 @@ impl Event {
     }
 }
 
+/// The distinct metrics of one device's events, in order.
+pub fn metrics_on<'a>(device: usize, events: impl IntoIterator<Item = &'a Event>) -> Vec<String> {
+    let mut metrics = Vec::new();
+    for metric in events.into_iter().filter(|event| event.device == device).map(Event::metric) {
+        if !metrics.contains(&metric) {
+            metrics.push(metric);
+        }
+    }
+    metrics
+}
+
 /// To the nearest integer, if 64 bits hold that.
 pub fn round(value: f64) -> Option<i64> {
     // The cast of i64::MAX rounds up to 2^63, which is the first value that does not fit.

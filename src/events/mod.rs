@@ -2,6 +2,7 @@
 
 pub mod catalog;
 pub mod event;
+pub mod form;
 pub mod launch;
 pub mod name;
 pub mod nvprof;

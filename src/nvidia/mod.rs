@@ -4,4 +4,5 @@ pub mod cuda;
 pub mod cupti;
 pub mod demangle;
 pub mod loader;
+pub mod nvml;
 pub mod sys;

@@ -43,6 +43,13 @@ pub fn is_forked_child() -> bool {
     owner != 0 && owner != std::process::id()
 }
 
+/// Whether this process is in the machine's own PID namespace, and not in a container's.
+pub fn sees_all_processes() -> bool {
+    /// Linux gives the first PID namespace this fixed inode.
+    const FIRST_NAMESPACE: u64 = 0xEFFF_FFFC;
+    rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|file| file.st_ino == FIRST_NAMESPACE)
+}
+
 /// Records that our exit handler has begun to take the last counts and records.
 pub fn mark_settling() {
     SETTLING.store(true, Ordering::SeqCst);

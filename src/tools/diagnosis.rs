@@ -4,6 +4,7 @@ use crate::config::{Callbacks, Config, Switch};
 use crate::constants::CUdevice_attribute as Attribute;
 use crate::counting::runtime::Runtime;
 use crate::error::{ErrorKind, Result};
+use crate::events::catalog::check_one_pass;
 use crate::nvidia::cuda::Driver;
 use crate::nvidia::cupti::Cupti;
 use crate::nvidia::cupti::callbacks::can_skip_idle_reads;
@@ -37,8 +38,8 @@ impl Diagnosis {
     }
 }
 
-/// Briefly counts on each GPU.
-pub fn diagnose() -> Diagnosis {
+/// Briefly counts on each GPU, and says how fast `events` would be read there.
+pub fn diagnose(events: &[&str]) -> Diagnosis {
     let mut diagnosis = Diagnosis::default();
     if let Err(error) = Config::get() {
         diagnosis.note("environment", Err(error));
@@ -63,9 +64,13 @@ pub fn diagnose() -> Diagnosis {
     if let Ok(runtime) = runtime {
         for device in 0..runtime.inventory.devices.len() {
             let outcome = try_counting(runtime, device);
-            diagnosis.can_count |= outcome.is_ok();
+            let counts = outcome.is_ok();
+            diagnosis.can_count |= counts;
             let subject = format!("counting on GPU {device}");
             diagnosis.findings.push(Finding { subject, outcome });
+            if counts {
+                diagnosis.note(&format!("reads on GPU {device}"), reads(runtime, device, events));
+            }
         }
         if diagnosis.can_count {
             diagnosis.note("idle reads", idle_reads());
@@ -75,9 +80,29 @@ pub fn diagnose() -> Diagnosis {
     diagnosis
 }
 
+/// Says whether a read after GPU work is the sampler's, as the GPU is used now.
+fn reads(runtime: &Runtime, device: usize, names: &[&str]) -> Result<String> {
+    let (inventory, mut metrics) = (&runtime.inventory, Vec::new());
+    for name in names {
+        metrics.push(inventory.find(name)?.metric());
+    }
+    let backend = inventory.backend(device)?;
+    let subject = if names.is_empty() {
+        metrics.push(TRIAL_METRICS[0].to_owned());
+        "for events that fit the sampler.\n`cuptie doctor -e EVENTS` checks a list"
+    } else {
+        check_one_pass(backend.catalog(), &metrics)?;
+        "for these events"
+    };
+    Ok(match backend.check_fast_reads(&metrics, Some(device)) {
+        Ok(()) => format!("fast, under a millisecond after GPU work, {subject}"),
+        Err(cause) => format!("slow, some milliseconds after GPU work, as {cause}"),
+    })
+}
+
 /// Says whether reads after no GPU work skip the hardware. Most of TAU's and Caliper's are such.
 fn idle_reads() -> Result<String> {
-    const COST: &str = "Each read then costs milliseconds, not microseconds";
+    const COST: &str = "Each read then costs as much as one after GPU work";
     let config = Config::get()?;
     Ok(if config.callbacks == Callbacks::Off || config.skip_idle_reads == Switch::Off {
         format!("go to the hardware, as CUPTIE_CALLBACKS or CUPTIE_SKIP_IDLE_READS is off.\n{COST}")

@@ -94,6 +94,9 @@ enum { WARPS_PER_BLOCK = 8, FMAS_PER_WARP = 32 * 100 };
 /* Launches this many warps, a multiple of WARPS_PER_BLOCK, each of FMAS_PER_WARP FMAs. */
 void launch_warps(int warps);
 
+/* For what holds only where ranges count. Call before cuptie is loaded. */
+void use_ranges(void);
+
 /* The simulator's count of calls that cut or fetch ranges. On a GPU it stays 0. */
 int hardware_calls(void);
 

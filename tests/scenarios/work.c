@@ -7,11 +7,17 @@ void launch_warps(int warps)
     gpu_fma32(warps / WARPS_PER_BLOCK, 32 * WARPS_PER_BLOCK, FMAS_PER_WARP / 32);
 }
 
+void use_ranges(void)
+{
+    setenv("CUPTIE_BACKEND", "range", 0);
+}
+
 int hardware_calls(void)
 {
     const char *names[] = {"cuptiRangeProfilerPushRange", "cuptiRangeProfilerPopRange", "cuptiRangeProfilerStop",
                            "cuptiProfilerPushRange", "cuptiProfilerPopRange", "cuptiProfilerEndPass"};
-    int calls = 0;
+    /* cuptie's own thread cuts too, ten times a second. */
+    int calls = is_simulated() ? DRIVER(sim_cuts_by_the_program)() : 0;
     for (size_t index = 0; index < sizeof names / sizeof *names && is_simulated(); index++)
         calls += DRIVER(sim_calls)(names[index]);
     return calls;

@@ -83,6 +83,10 @@ inline const Metric METRICS[] = {
     none_of("sm__inst_executed_pipe_xu"),
     none_of("smsp__inst_executed_op_generic_st"),
     none_of("smsp__inst_executed_op_global_st"),
+    // Only the sampler has these.
+    {"gpu__gr_cycles_active_cmd_ctxsw", COUNTER, SWITCH_CYCLES, ABSENT, 1, "sampled GH100"},
+    {"gr__ctas_launched", COUNTER, CTAS, ABSENT, 1, "sampled GH100"},
+    {"sm__warps_launched_shader_cs", COUNTER, WARPS, ABSENT, 1, "sampled GH100"},
     {"TPC.Triage.sm__ctas_launched", COUNTER, CTAS},
     {"lts__t_sector_hit_rate", RATIO, DRAM_BYTES, INSTRUCTIONS, 2},
     {"smsp__average_inst_executed_per_warp", RATIO, INSTRUCTIONS, WARPS},
@@ -132,7 +136,7 @@ struct Request {
     }
 
     // A constant of the GPU, which needs no counter.
-    bool is_peak() const { return has(".peak_sustained"); }
+    bool is_peak() const { return has(".peak_sustained") && !has(".peak_sustained_"); }
 
     Mask counters() const { return is_peak() ? 0 : 1 << metric->counter | (divisor() == ABSENT ? 0 : 1 << divisor()); }
 
@@ -157,6 +161,8 @@ struct Request {
         value *= is_named("_tensor") ? tensor_kinds() : 1;
         if (divisor() == ABSENT)
             return value;
+        if (has(".peak_sustained_"))
+            return 64 * statistic(range, divisor(), true);
         double factor = has("per_second") ? 1e9 : has("pct_of_peak") ? 100.0 / 64 : has(".pct") ? 100 : 1;
         double below = statistic(range, divisor(), true);
         return below == 0 ? 0 : factor * value / below;

@@ -7,7 +7,7 @@ using namespace sim;
 
 static const char *COUNTER_SUFFIXES[] = {
     ".avg", ".max", ".min", ".sum", ".sum.peak_sustained", ".sum.per_second", ".avg.per_second",
-    ".avg.pct_of_peak_sustained_active", ".avg.pct_of_peak_sustained_elapsed"};
+    ".avg.peak_sustained_active", ".avg.pct_of_peak_sustained_active", ".avg.pct_of_peak_sustained_elapsed"};
 static const char *RATIO_SUFFIXES[] = {".max_rate", ".pct", ".ratio"};
 static const char *THROUGHPUT_SUFFIXES[] = {".avg.pct_of_peak_sustained_elapsed", ".max.pct_of_peak_sustained_elapsed"};
 
@@ -15,6 +15,7 @@ struct CUpti_Profiler_Host_Object {
     std::vector<const char *> names[CUPTI_METRIC_TYPE__COUNT];
     Configuration configuration{};
     Mask available;
+    bool is_sampled;
 };
 
 bool sim::counters_of(const char *const *metrics, size_t count, Mask &counters)
@@ -42,9 +43,13 @@ CUptiResult cuptiProfilerHostInitialize(CUpti_Profiler_Host_Initialize_Params *p
     bool is_sampled = params->profilerType == CUPTI_PROFILER_TYPE_PM_SAMPLING;
     params->pHostObject = new CUpti_Profiler_Host_Object;
     params->pHostObject->available = available_in(params->pCounterAvailabilityImage);
-    for (auto &metric : METRICS)
-        if ((!metric.only_on || chip == metric.only_on) && !(is_sampled && (1 << metric.counter & SASS)))
+    params->pHostObject->is_sampled = is_sampled;
+    std::string sampled_chip = (is_sampled ? "sampled " : "") + std::string(chip);
+    for (auto &metric : METRICS) {
+        bool is_on_chip = !metric.only_on || chip == metric.only_on || sampled_chip == metric.only_on;
+        if (is_on_chip && !(is_sampled && (1 << metric.counter & SASS || strstr(metric.name, "_ops_path_"))))
             params->pHostObject->names[metric.type].push_back(metric.name);
+    }
     objects++;
     return CUPTI_SUCCESS;
 }
@@ -94,6 +99,13 @@ CUptiResult cuptiProfilerHostConfigAddMetrics(CUpti_Profiler_Host_ConfigAddMetri
 {
     CUPTI_ENTER(CUpti_Profiler_Host_ConfigAddMetrics_Params, params);
     bool is_known = add_metrics(params->pHostObject->configuration, params->ppMetricNames, params->numMetrics);
+    // The sampler's pass is tighter, as on GH100.
+    auto has = [&](const char *base) {
+        auto is_it = [&](const char *name) { return Request(name).metric && Request(name).metric->name == std::string_view(base); };
+        return std::any_of(params->ppMetricNames, params->ppMetricNames + params->numMetrics, is_it);
+    };
+    if (params->pHostObject->is_sampled && has("smsp__inst_executed"))
+        params->pHostObject->configuration.passes += has("sm__warps_launched") + has("sm__ctas_launched") + has("sm__inst_executed_pipe_alu");
     if (params->pHostObject->configuration.counters & ~params->pHostObject->available)
         return CUPTI_ERROR_UNKNOWN;
     return is_known ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_METRIC_NAME;

@@ -175,7 +175,7 @@ CUptiResult cuptiPCSamplingEnable(CUpti_PCSamplingEnableParams *params)
         return CUPTI_ERROR_INSUFFICIENT_PRIVILEGES;
     if (sampler_of_gpu[context.device])
         return CUPTI_ERROR_INVALID_OPERATION;
-    if (gpu.work_log)
+    if (gpu.shared().sampling_process == getpid())
         crash("PC sampling hangs beside PM sampling");
     auto *sampler = new Sampler;
     sampler->context_id = context.id;

@@ -46,6 +46,8 @@ void create(Context &context, int device)
     context.is_faulted = context.has_profiler = context.is_patching = false;
     context.isolate = nullptr;
     context.id = ++last_context_id;
+    sim::device(device)->count_contexts(1);
+    sim::device(device)->load(context);
 }
 
 void destroy(Context &context)
@@ -58,7 +60,8 @@ void destroy(Context &context)
             callback(subscriber.data, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING, &data);
         }
     }
-    context.id = 0;
+    if (context.id.exchange(0))
+        device(context.device)->count_contexts(-1);
 }
 
 } // namespace
@@ -146,9 +149,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: *value = 65536; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: *value = 228 << 10; break;
     case CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK: *value = 1024; break;
-    case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: *value = getenv("SIM_PCI_DOMAIN") ? atoi(getenv("SIM_PCI_DOMAIN")) : 0xffff; break;
+    case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: *value = pci_domain(); break;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: *value = 0; break;
-    case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID: *value = ordinal; break;
+    case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID: *value = device(ordinal)->index(); break;
+    case CU_DEVICE_ATTRIBUTE_MPS_ENABLED: *value = getenv("SIM_MPS") != nullptr; break;
     default: return CUDA_ERROR_INVALID_VALUE;
     }
     return CUDA_SUCCESS;

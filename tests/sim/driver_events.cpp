@@ -57,6 +57,13 @@ CUresult cuCtxRecordEvent(CUcontext, CUevent event)
     });
 }
 
+CUresult cuEventRecord(CUevent event, CUstream)
+{
+    ENTER();
+    device(event->context->device)->load(*event->context);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuEventQuery(CUevent event)
 {
     ENTER();

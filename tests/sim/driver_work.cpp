@@ -111,9 +111,8 @@ void run(Context &context, CUstream stream, const Launch &launch, const Graph *g
     trace_kernel(context, stream, launch, graph);
     if (context.pc_sampler)
         context.pc_sampler->run(cubin_with(context, launch.kernel), launch.kernel, blocks);
-    std::lock_guard<std::mutex> device_held(device(context.device)->lock);
-    if (auto *log = device(context.device)->work_log)
-        log->emplace_back(nanoseconds(), work);
+    device(context.device)->load(context);
+    device(context.device)->add(work);
 }
 
 // No data moves. One with the host runs beside the SMs, at 25 GB/s.
@@ -130,6 +129,7 @@ CUresult copy(CUpti_ActivityMemcpyKind kind, size_t bytes, CUstream stream, bool
     trace(record, CUPTI_ACTIVITY_KIND_MEMCPY, *current(), stream, std::max<uint64_t>(bytes / 25, 1000));
     std::lock_guard<std::mutex> held(current()->lock);
     current()->counts.values[DRAM_BYTES][0] += bytes;
+    device(current()->device)->shared().counts[DRAM_BYTES][0] += bytes;
     return CUDA_SUCCESS;
 }
 

@@ -10,6 +10,8 @@ namespace sim {
 
 // A set of counters, one bit each.
 using Mask = uint32_t;
+// Marks the counters of the sampler's images, which cannot be added to those of ranges.
+constexpr Mask OF_THE_SAMPLER = 1 << COUNTERS;
 
 // Metrics that were added in one call.
 struct PassGroup {
@@ -47,7 +49,6 @@ struct Range {
     Mask filled;
     // Decoding into a range again averages the two.
     uint32_t collections;
-    uint64_t begin, end;
     Counts counts;
 };
 

@@ -17,7 +17,7 @@
 
 namespace sim {
 
-std::atomic<int> objects;
+std::atomic<int> objects, cuts_by_the_program;
 Subscriber subscribers[2];
 std::atomic<bool> are_subscribers_looked_up, is_subscriber_table_missing;
 Tracing tracing;
@@ -44,13 +44,22 @@ static size_t read_devices()
     return count;
 }
 
+Device *installed_device(size_t index)
+{
+    static const size_t count = read_devices();
+    return index < count ? &devices[index] : nullptr;
+}
+
+size_t Device::index() const { return this - devices; }
+
+uint32_t pci_domain() { return getenv("SIM_PCI_DOMAIN") ? atoi(getenv("SIM_PCI_DOMAIN")) : 0xffff; }
+
 // CUDA_VISIBLE_DEVICES chooses and orders them.
 Device *device(size_t ordinal)
 {
-    static const size_t count = read_devices();
     if (const char *visible = getenv("CUDA_VISIBLE_DEVICES"))
-        ordinal = 2 * ordinal < strlen(visible) ? visible[2 * ordinal] - '0' : count;
-    return ordinal < count ? &devices[ordinal] : nullptr;
+        ordinal = 2 * ordinal < strlen(visible) ? visible[2 * ordinal] - '0' : std::size(devices);
+    return installed_device(ordinal);
 }
 
 bool Device::claim(const void *claimant)
@@ -60,7 +69,7 @@ bool Device::claim(const void *claimant)
         return owner == claimant;
     lock_file = -1;
     if (const char *folder = getenv("SIM_LOCKS")) {
-        std::string path = std::string(folder) + "/gpu" + std::to_string(this - devices);
+        std::string path = std::string(folder) + "/gpu" + std::to_string(index());
         lock_file = open(path.c_str(), O_CREAT | O_RDWR, 0600);
         if (flock(lock_file, LOCK_EX | LOCK_NB) != 0) {
             close(lock_file);
@@ -171,6 +180,7 @@ int sim_calls(const char *name)
     return 0;
 }
 
+int sim_cuts_by_the_program() { return cuts_by_the_program; }
 int sim_objects() { return objects; }
 int sim_subscribers() { return !!subscribers[0].callback + !!subscribers[1].callback; }
 void sim_deny_permission(int denied) { permission_denied = denied; }

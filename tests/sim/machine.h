@@ -10,6 +10,7 @@
 #include <functional>
 #include <mutex>
 #include <string>
+#include <utility>
 
 namespace sim {
 
@@ -17,7 +18,7 @@ constexpr int SMS = 6;
 
 enum Counter {
     WARPS, CTAS, INSTRUCTIONS, DRAM_BYTES, CYCLES_ACTIVE, WARPS_ACTIVE, NANOSECONDS, BUSY_CYCLES,
-    FFMA, DFMA, HFMA, TENSOR, ABSENT, COUNTERS
+    FFMA, DFMA, HFMA, TENSOR, SWITCH_CYCLES, ABSENT, COUNTERS
 };
 
 // Raw counters, for each SM.
@@ -32,18 +33,40 @@ struct Counts {
     }
 };
 
+// What all processes on a GPU share.
+struct SharedState {
+    std::atomic<uint64_t> counts[COUNTERS][SMS], loaded_context;
+    std::atomic<int> sampling_process;
+};
+
+struct Context;
+
 struct Device {
     const char *chip;
     int major, minor;
     std::mutex lock;
-    // The work of all contexts and its time, while a sampler wants it.
-    std::deque<std::pair<uint64_t, Counts>> *work_log;
+    std::once_flag is_mapped;
+    SharedState *state;
+    int state_file;
+    // Of this process.
+    std::atomic<int> contexts;
     // Who has the counters, and the file lock that tells other processes.
     const void *owner;
     int lock_file;
 
     bool claim(const void *claimant);
     void release(const void *claimant);
+
+    size_t index() const;
+    SharedState &shared();
+    void count_contexts(int change);
+    // Another process with a context: -1 if there is none, and 0 if it is in another PID namespace.
+    int other_user();
+    // Switches the GPU to this context.
+    void load(const Context &context);
+    void add(const Counts &work);
+    // The work of all contexts and processes so far.
+    Counts counts_of_all();
 };
 
 // What the driver tells PC sampling, under the context's lock.
@@ -86,6 +109,9 @@ struct Context {
 };
 
 Device *device(size_t ordinal);
+// In the machine's order, which is that of the PCI addresses.
+Device *installed_device(size_t index);
+uint32_t pci_domain();
 bool has_driver_started();
 bool is_permission_denied();
 bool are_callbacks_preempted();
@@ -95,7 +121,7 @@ bool is_exit_under_way();
 int stop_microseconds();
 uint64_t nanoseconds();
 
-extern std::atomic<int> objects;
+extern std::atomic<int> objects, cuts_by_the_program;
 
 // Counts a call, and says whether it is to fail.
 bool must_fail(const char *function, const void *caller);

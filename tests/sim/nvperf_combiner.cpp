@@ -79,7 +79,8 @@ NVPA_Status NVPW_CounterDataCombiner_SumIntoRange(NVPW_CounterDataCombiner_SumIn
 {
     NVPW_ENTER(params);
     Image &sums = *params->pCounterDataCombiner->image, &source = *Image::at(params->pCounterDataSrc);
-    if (params->rangeIndexDst >= sums.count || params->rangeIndexSrc >= source.count)
+    if (params->rangeIndexDst >= sums.count || params->rangeIndexSrc >= source.count ||
+        ((sums.counters ^ source.counters) & OF_THE_SAMPLER))
         return NVPA_STATUS_INVALID_ARGUMENT;
     Range &sum = sums.ranges()[params->rangeIndexDst], &range = source.ranges()[params->rangeIndexSrc];
     Mask shared = sums.counters & range.filled;

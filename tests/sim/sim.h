@@ -14,7 +14,8 @@
  * SIM_LOOKUP_MICROSECONDS is how long it takes to find an instruction's source line.
  * SIM_TENSOR gives each counter of tensor operations a pass of its own, and lists what kernels do on the
  *   tensor pipe: "none", or any of "fp64", "fp16" and "constants".
- * SIM_LOCKS names a folder through which processes compete for each GPU's counters. */
+ * SIM_NO_NVML makes NVML fail to start, and SIM_MPS makes the process a client of MPS.
+ * SIM_LOCKS names a folder through which processes share each GPU, and compete for its counters. */
 #ifndef SIM_H
 #define SIM_H
 
@@ -31,13 +32,15 @@ const char *sim_failed_function(void);
 
 /* How often a function has been called. */
 int sim_calls(const char *name);
+/* Triggers of the sampler from threads that are not cuptie's own. */
+int sim_cuts_by_the_program(void);
 /* Objects that exist: host objects, combiners, profilers, subscribers and pushed contexts. */
 int sim_objects(void);
 int sim_subscribers(void);
 
 /* Plays a driver that keeps the counters for administrators. */
 void sim_deny_permission(int denied);
-/* Makes each stop of the Range Profiler take this long, with nothing counted meanwhile. */
+/* Makes each trigger of the sampler take this long, and each stop of the Range Profiler, which counts nothing meanwhile. */
 void sim_set_stop_microseconds(int microseconds);
 /* Deschedules threads just before and after each callback, and in the first cuptiSubscribe. */
 void sim_preempt_callbacks(void);

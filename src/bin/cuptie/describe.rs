@@ -1,7 +1,7 @@
 //! `cuptie describe`
 
 use clap::Args;
-use cuptie::command_support::{Event, Inventory, LaunchValue, Plan};
+use cuptie::command_support::{Event, Inventory, LaunchValue, Plan, Planned};
 use serde_json::Value;
 
 use crate::groups::{Group, Selection};
@@ -9,7 +9,7 @@ use crate::output::{Format, Rows, plain, table};
 use crate::shorthand::{self, Shorthand};
 use crate::{CatalogOptions, Result, without_range_prefix};
 
-const COLUMNS: [&str; 10] = [
+const COLUMNS: [&str; 12] = [
     "metric",
     "description",
     "kind",
@@ -20,6 +20,8 @@ const COLUMNS: [&str; 10] = [
     "additive",
     "qualifiers",
     "stands_for",
+    "fast_read",
+    "slow_because",
 ];
 
 type Row = [Value; COLUMNS.len()];
@@ -46,7 +48,8 @@ impl Describe {
         };
         if self.options.format == Format::Table {
             let fields = COLUMNS.iter().zip(&row);
-            let fields = fields.filter(|(name, value)| **name != "stands_for" || !value.is_null());
+            let is_optional = |name| ["stands_for", "fast_read", "slow_because"].contains(name);
+            let fields = fields.filter(|(name, value)| !(is_optional(*name) && value.is_null()));
             return Ok(table(
                 fields.map(|(name, value)| vec![name.replace('_', " "), plain(value)]),
             ));
@@ -62,6 +65,7 @@ fn of_an_event(inventory: &Inventory, name: &str) -> Result<Row> {
     let qualifiers: Vec<_> =
         qualifiers.iter().map(|each| format!("{}  {}", each.example, each.help)).collect();
     let passes = inventory.passes(&event)?;
+    let [fast_read, slow_because] = kind_of_read(inventory, passes, [&event].into_iter());
     Ok([
         Event { scale: 1.0, ..event.clone() }.spelling(None).into(),
         description.summary.into(),
@@ -73,7 +77,19 @@ fn of_an_event(inventory: &Inventory, name: &str) -> Result<Row> {
         event.is_additive().into(),
         qualifiers.join("\n").into(),
         inventory.stands_for(&event).into(),
+        fast_read,
+        slow_because,
     ])
+}
+
+/// Both are null for events that no set can read.
+fn kind_of_read<'a>(
+    inventory: &Inventory,
+    passes: Option<usize>,
+    events: impl Iterator<Item = &'a Event> + Clone,
+) -> [Value; 2] {
+    let cause = passes.filter(|&passes| passes <= 1).map(|_| inventory.slow_read_cause(events));
+    [cause.as_ref().map(Option::is_none).into(), cause.flatten().into()]
 }
 
 fn of_a_launch_value(value: &LaunchValue) -> Row {
@@ -88,6 +104,8 @@ fn of_a_launch_value(value: &LaunchValue) -> Row {
         false.into(),
         "".into(),
         Value::Null,
+        Value::Null,
+        Value::Null,
     ]
 }
 
@@ -96,6 +114,8 @@ fn of_a_groups_metric(inventory: &Inventory, group: Group) -> Result<Row> {
     let plan = Plan::new(inventory, &selection.events())?;
     let of_left_out: Option<usize> = plan.left_out.iter().map(|(_, passes)| *passes).sum();
     let passes = of_left_out.map(|passes| passes + plan.sets.len());
+    let events = plan.sets.iter().flatten().flat_map(Planned::events);
+    let [fast_read, slow_because] = kind_of_read(inventory, passes, events);
     let definition = group.definitions.last().ok_or("the group is empty")?;
     let formulas = group.definitions.iter().rev().filter_map(|each| {
         Some(format!("{} = {}", each.metric.name, selection.formula(&each.metric.name)?))
@@ -111,5 +131,7 @@ fn of_a_groups_metric(inventory: &Inventory, group: Group) -> Result<Row> {
         definition.metric.additive.into(),
         "".into(),
         formulas.collect::<Vec<_>>().join("\n").into(),
+        fast_read,
+        slow_because,
     ])
 }

@@ -2,24 +2,33 @@
 
 use std::process::ExitCode;
 
+use clap::Args;
 use cuptie::command_support::{diagnose, log_to_stderr};
 
 use crate::output::table;
+use crate::{Result, names_in};
 
-pub fn run() -> (String, ExitCode) {
+#[derive(Args)]
+pub struct Doctor {
+    /// Events, separated by commas or blanks: says whether they get the fast read here
+    #[arg(short, long)]
+    events: Vec<String>,
+}
+
+pub fn run(Doctor { events }: Doctor) -> Result<(String, ExitCode)> {
     log_to_stderr();
     // Warnings would repeat what the report says.
     if log::max_level() == log::LevelFilter::Warn {
         log::set_max_level(log::LevelFilter::Off);
     }
-    let diagnosis = diagnose();
+    let diagnosis = diagnose(&names_in(&events)?);
     let report = table(diagnosis.findings.into_iter().map(|finding| match finding.outcome {
         Ok(found) => vec!["ok".to_owned(), finding.subject, found],
         Err(error) => vec!["FAILED".to_owned(), finding.subject, error.message],
     }));
-    if diagnosis.can_count {
+    Ok(if diagnosis.can_count {
         (report + "\ncuptie can count here.\n", ExitCode::SUCCESS)
     } else {
         (report + "\ncuptie cannot count here.\n", ExitCode::FAILURE)
-    }
+    })
 }

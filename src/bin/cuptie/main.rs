@@ -42,7 +42,7 @@ enum Command {
     /// Put together the trace of a job that was killed
     Recover(trace::Recover),
     /// Show what was found, what works, and how to fix the rest
-    Doctor,
+    Doctor(doctor::Doctor),
     /// List base metrics, or groups
     List(list::List),
     /// Explain one event: its meaning, unit, passes and qualifiers
@@ -110,7 +110,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Hotspots(hotspots) => return hotspots.run(),
         Command::Trace(trace) => return trace.run(),
         Command::Recover(recover) => return recover.run(),
-        Command::Doctor => doctor::run(),
+        Command::Doctor(doctor) => doctor::run(doctor)?,
         Command::List(list) => (list.run()?, ExitCode::SUCCESS),
         Command::Describe(describe) => (describe.run()?, ExitCode::SUCCESS),
         Command::Explain(explain) => (explain.run()?, ExitCode::SUCCESS),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use clap::Args;
 use cuptie::command_support::{self, Inventory, LaunchValue, Planned, obstacle};
-use serde_json::Value;
+use serde_json::Value::Null;
 
 use crate::groups::{Group, Selection};
 use crate::job_list::{INSTANT, Item, Owner, without_shell_syntax};
@@ -68,9 +68,14 @@ impl Plan {
             plan.sets.push(Vec::new());
         }
         let note = selection.note().map(|note| format!("# {note}\n")).unwrap_or_default();
+        let slow_cause =
+            |set: &Vec<Planned>| inventory.slow_read_cause(set.iter().flat_map(Planned::events));
+        let slow_causes = Vec::from_iter(plan.sets.iter().map(slow_cause));
         match self.options.format {
-            Format::Table => Ok(for_the_shell(&plan, &others, &launch_values) + &note),
-            format => as_rows(&plan, &others, &launch_values).render(format),
+            Format::Table => {
+                Ok(for_the_shell(&plan, &slow_causes, &others, &launch_values) + &note)
+            }
+            format => as_rows(&plan, &slow_causes, &others, &launch_values).render(format),
         }
     }
 }
@@ -85,6 +90,7 @@ fn preset(inventory: &Inventory, name: &str, counted: &[String]) -> Result<Plann
 /// Needs no escaping: a valid event name has no character that is special to a shell.
 fn for_the_shell(
     plan: &command_support::Plan,
+    slow_causes: &[Option<String>],
     others: &[String],
     launch_values: &BTreeSet<&str>,
 ) -> String {
@@ -93,6 +99,10 @@ fn for_the_shell(
         let names: Vec<_> =
             set.iter().map(|planned| &planned.name).chain(others).cloned().collect();
         lines.push(format!("# Set {number} of {}", plan.sets.len()));
+        lines.extend((!set.is_empty()).then(|| match &slow_causes[number - 1] {
+            None => "# Fast reads, on a GPU that the program has to itself".to_owned(),
+            Some(cause) => format!("# Slow reads: {cause}"),
+        }));
         lines.push(format!("PAPI_EVENTS=\"{}\"", names.join(",")));
     }
     for (planned, passes) in &plan.left_out {
@@ -119,22 +129,32 @@ fn for_the_shell(
 
 fn as_rows(
     plan: &command_support::Plan,
+    slow_causes: &[Option<String>],
     others: &[String],
     launch_values: &BTreeSet<&str>,
-) -> Rows<4> {
+) -> Rows<6> {
     let row = |set: Option<usize>, planned: &Planned, passes: Option<usize>| {
         let Planned { name, event, .. } = planned;
-        [set.into(), name.as_str().into(), passes.into(), event.is_additive().into()]
+        let cause = set.map(|number| slow_causes[number - 1].clone());
+        let (is_fast, cause) = (cause.as_ref().map(Option::is_none).into(), cause.flatten().into());
+        [
+            set.into(),
+            name.as_str().into(),
+            passes.into(),
+            event.is_additive().into(),
+            is_fast,
+            cause,
+        ]
     };
     let mut rows = Vec::new();
     for (number, set) in (1..).zip(&plan.sets) {
         rows.extend(set.iter().map(|planned| row(Some(number), planned, Some(1))));
-        let other = |name: &String| [number.into(), name.as_str().into(), Value::Null, Value::Null];
+        let other = |name: &String| [number.into(), name.as_str().into(), Null, Null, Null, Null];
         rows.extend(others.iter().map(other));
     }
     rows.extend(plan.left_out.iter().map(|(planned, passes)| row(None, planned, *passes)));
     rows.extend(
-        launch_values.iter().map(|&name| [Value::Null, name.into(), 0.into(), false.into()]),
+        launch_values.iter().map(|&name| [Null, name.into(), 0.into(), false.into(), Null, Null]),
     );
-    Rows { columns: ["set", "event", "passes", "additive"], rows }
+    Rows { columns: ["set", "event", "passes", "additive", "fast_read", "slow_because"], rows }
 }

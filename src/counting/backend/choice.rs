@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::auto::AutoBackend;
 use super::events::EventsBackend;
 use super::range::RangeBackend;
 use super::requirements::Subject;
@@ -37,7 +38,7 @@ pub fn for_chip(name: &str, request: Option<BackendRequest>) -> Result<Arc<dyn B
     if let Err(error) = cupti.initialize_profiler() {
         log::debug!("listing goes on although {error}");
     }
-    load(Chip { name: name.to_owned(), api })
+    load(Chip { name: name.to_owned(), api }, Subject::Chip(name), request)
 }
 
 /// Each GPU's backend, or why it has none. GPUs of one chip share theirs where the API allows.
@@ -63,7 +64,8 @@ pub fn for_gpus(
             None => cupti.check_support(ordinal).and_then(|()| cupti.chip_of(ordinal))?,
             Some(refusal) => guess_chip(gpu).ok_or_else(|| refusal.clone())?,
         };
-        by_chip.entry(name.clone()).or_insert_with(|| load(Chip { name, api })).clone()
+        let entry = by_chip.entry(name.clone());
+        entry.or_insert_with(|| load(Chip { name, api }, Subject::Gpu(gpu), request)).clone()
     };
     Ok(gpus.iter().enumerate().map(backend_of).collect())
 }
@@ -73,7 +75,7 @@ fn guess_chip(gpu: &Gpu) -> Option<String> {
     known.map(|&(_, chip)| chip.to_owned())
 }
 
-fn load(chip: Chip) -> Result<Arc<dyn Backend>> {
+fn load(chip: Chip, subject: Subject, request: Option<BackendRequest>) -> Result<Arc<dyn Backend>> {
     let known = chip.known_chips()?;
     if !known.contains(&chip.name) {
         let (name, hint, known) = (&chip.name, products::hint(&chip.name, &known), known.join(" "));
@@ -82,6 +84,13 @@ fn load(chip: Chip) -> Result<Arc<dyn Backend>> {
     }
     Ok(match chip.api {
         CounterApi::Sampled => Arc::new(SampledBackend::new(chip)?),
+        CounterApi::Range | CounterApi::Profiler if request.is_none() => {
+            let sampled = Chip { api: CounterApi::Sampled, ..chip.clone() };
+            let obstacle = subject.obstacle(Cupti::get()?, sampled.api, None);
+            let sampled =
+                obstacle.map_or(Ok(sampled), |why| Err(ErrorKind::Unsupported.because(why)));
+            Arc::new(AutoBackend::new(RangeBackend::new(chip)?, sampled))
+        }
         CounterApi::Range | CounterApi::Profiler => Arc::new(RangeBackend::new(chip)?),
         CounterApi::Events => return Err(ErrorKind::Bug.because("the Event API has no chips")),
     })

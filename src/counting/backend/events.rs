@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Backend, Collector, Launches, Setup, Sum, Summed, leak};
+use super::{Backend, Collector, Extent, Launches, Setup, Sum, Summed, leak};
 use crate::config::CounterApi;
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::{self, Catalog, PlainNames, Source};
@@ -141,6 +141,7 @@ impl Collector for EventsCollector {
         intervals: &[usize],
         sum: &mut Option<Sum>,
         metrics: &[String],
+        _: Extent,
     ) -> Result<Option<Vec<f64>>> {
         let totals = Sum::get_or_begin(sum, || {
             let counts = self.groups.events().map(|event| (event, Some(0))).collect();

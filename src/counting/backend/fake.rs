@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Backend, Collector, Launches, Setup, Sum, Summed};
+use super::{Backend, Collector, Extent, Launches, Setup, Sum, Summed};
 use crate::config::CounterApi;
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::{Catalog, Expansion};
@@ -86,6 +86,7 @@ impl Collector for FakeCollector {
         intervals: &[usize],
         sum: &mut Option<Sum>,
         metrics: &[String],
+        _: Extent,
     ) -> Result<Option<Vec<f64>>> {
         let total = Sum::get_or_begin(sum, || Ok(0))?;
         *total += intervals.iter().map(|&index| self.collected[index]).sum::<u32>();

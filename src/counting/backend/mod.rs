@@ -1,5 +1,6 @@
 //! One backend for each of CUPTI's counter interfaces, behind two traits.
 
+mod auto;
 mod choice;
 mod events;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use std::time::Instant;
 pub use choice::{for_chip, for_gpus};
 pub use ownership::Ownership;
 use parking_lot::Mutex;
+pub use sampled::warn_of_second_context;
 pub use sass::{Launches, blind_to_graphs, is_programs_kernel};
 
 use crate::config::CounterApi;
@@ -40,6 +42,12 @@ pub trait Backend: Send + Sync {
 
     /// Claims and configures the GPU's counters.
     fn open(&self, setup: Setup) -> Result<Box<dyn Collector>>;
+
+    /// Fails, with the reason, unless the sampler would count these metrics. With a device, it also
+    /// looks at who uses that GPU now.
+    fn check_fast_reads(&self, _metrics: &[String], _device: Option<usize>) -> Result<()> {
+        Err(ErrorKind::Unsupported.because(format!("the backend is {}", self.api().name())))
+    }
 
     /// Evaluates metrics that need several passes, from the [raw](Sum::raw) sum of each pass.
     fn combine_passes(&self, _sums: &[&[u64]], _metrics: &[String]) -> Result<Vec<f64>> {
@@ -81,10 +89,28 @@ pub struct Options {
     pub is_batched: bool,
     /// Accepts that our own tracing adds instructions to kernels.
     pub allows_tracing: bool,
+    pub sampling: Sampling,
+}
+
+/// When the sampler may stand in for ranges.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sampling {
+    #[default]
+    WherePossible,
+    /// Not for counters that keep a thread busy decoding, as too few cuts would pay that back.
+    UnlessBusy,
+    /// For several passes, and beside our own tracing, whose kernels only ranges leave out.
+    Never,
 }
 
 impl Options {
-    pub(crate) const BATCHED: Self = Self { pass: None, is_batched: true, allows_tracing: false };
+    pub(crate) const BATCHED: Self = Self {
+        pass: None,
+        is_batched: true,
+        allows_tracing: false,
+        sampling: Sampling::WherePossible,
+    };
+    pub(crate) const BATCHED_IN_RANGES: Self = Self { sampling: Sampling::Never, ..Self::BATCHED };
 }
 
 /// Raw counters, added up over intervals. It outlasts the collector that began it.
@@ -154,6 +180,14 @@ impl Target {
     }
 }
 
+/// How soon ranges must take over from the sampler.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Handover {
+    /// Before another process launches its first kernel.
+    Urgent,
+    WhenIdle,
+}
+
 /// Configured hardware that cuts time into intervals. Dropping it frees the hardware.
 ///
 /// The calls go `(begin end)* collect`, repeatedly. After an error it may only be dropped.
@@ -169,14 +203,20 @@ pub trait Collector: Send {
     fn collect(&mut self) -> Result<()>;
 
     /// Adds collected intervals to `sum`, creating it if need be, and evaluates `metrics` from it.
-    /// The sum may come from an earlier collector, provided that both count `metrics`. Returns
-    /// `None` if the intervals hold no counters, as when a kernel failed to launch.
+    /// The sum may come from an earlier collector of the same series that also counted `metrics`.
+    /// Returns `None` if the intervals hold no counters, as when a kernel failed to launch.
     fn add(
         &self,
         intervals: &[usize],
         sum: &mut Option<Sum>,
         metrics: &[String],
+        extent: Extent,
     ) -> Result<Option<Vec<f64>>>;
+
+    /// Collectors of one series have the same raw counters for a metric.
+    fn series(&self) -> u64 {
+        0
+    }
 
     /// Switches to another [`PassGroup`] of the set-up, or returns false if that needs a new set-up.
     /// Call it with all intervals collected. `pass` is as in [`Options`].
@@ -184,7 +224,7 @@ pub trait Collector: Send {
         false
     }
 
-    /// The reason, if any, why a collected interval's `sass` counters may have missed kernels.
+    /// The reason, if any, why a collected interval may have missed kernels, or have others' too.
     fn doubt(&self, _interval: usize) -> Option<Error> {
         None
     }
@@ -195,7 +235,20 @@ pub trait Collector: Send {
     /// No event set is running, so the next interval does not begin where the last one ended.
     fn rest(&mut self) {}
 
-    /// When `poll` must next empty the hardware's sample buffer, if it has one.
+    /// A sampler counts through its cuts, has no use for auto ranges, and outlives contexts.
+    fn is_sampler(&self) -> bool {
+        false
+    }
+
+    /// Tells a sampler that the context of its set-up is gone.
+    fn change_context(&mut self) {}
+
+    /// `Some` once a sampler must make way for ranges.
+    fn handover(&self) -> Option<Handover> {
+        None
+    }
+
+    /// When a sampler next needs `poll`, to empty its buffer and look for other processes.
     fn next_poll(&self) -> Option<Instant> {
         None
     }

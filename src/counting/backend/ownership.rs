@@ -23,11 +23,12 @@ impl Ownership {
     pub fn take(device: usize, api: CounterApi) -> Result<Self> {
         let driver = Driver::get()?;
         // MIG instances of one GPU share its PCI address, and may count at once.
-        if driver.gpus[device].name.contains("MIG") {
+        if driver.gpus[device].is_mig_instance() {
             return Ok(Self { _lock: None });
         }
         // Every user can open this folder, and all processes see the same one.
-        let folder = Path::new("/sys/bus/pci/devices").join(driver.pci_address(device)?);
+        let folder =
+            Path::new("/sys/bus/pci/devices").join(driver.pci_address(device)?.to_string());
         let is_shared = Cupti::get()?.lets_processes_share(api);
         let lock =
             FileLock::take(&folder, if is_shared { Access::Shared } else { Access::Exclusive });

@@ -300,6 +300,7 @@ impl Collector for RangeCollector {
         intervals: &[usize],
         sum: &mut Option<Sum>,
         metrics: &[String],
+        _: Extent,
     ) -> Result<Option<Vec<f64>>> {
         let ranges = intervals.iter().flat_map(|&index| self.intervals[index].ranges.clone());
         if ranges.clone().next().is_none() {

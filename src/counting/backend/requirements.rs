@@ -67,7 +67,12 @@ impl Subject<'_> {
         }
     }
 
-    fn obstacle(self, cupti: &Cupti, api: CounterApi, failure: Option<&Error>) -> Option<String> {
+    pub fn obstacle(
+        self,
+        cupti: &Cupti,
+        api: CounterApi,
+        failure: Option<&Error>,
+    ) -> Option<String> {
         let (capability, is_gpu) = (self.capability(), matches!(self, Self::Gpu(_)));
         let is_cuda_13 = cupti.major_release() >= 13;
         let why = match api {
@@ -83,6 +88,7 @@ impl Subject<'_> {
             CounterApi::Range | CounterApi::Sampled if capability < TURING => {
                 "needs compute capability 7.5"
             }
+            CounterApi::Sampled if cupti.nvperf_failure().is_some() => "needs libnvperf_host",
             CounterApi::Range | CounterApi::Sampled if !cupti.offers(api) => {
                 "needs CUPTI 12.6.80 or later"
             }

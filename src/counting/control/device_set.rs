@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::config::CounterApi;
 use crate::counting::backend::{Backend, Extent, Options, Target};
+use crate::counting::hooks;
 use crate::counting::sharing::{self, Reading, Request, WaitLimit, Window};
-use crate::counting::{exit, hooks};
 use crate::error::{ErrorKind, Result};
 use crate::events::event::patches_kernels;
 use crate::logging::warn_once;
@@ -106,14 +106,7 @@ impl DeviceSet {
         if self.request.metrics.iter().any(|metric| patches_kernels(metric)) {
             hooks::watch_for_tracers();
         }
-        let window = Window::open(target, &self.request)?;
-        if self.is_sampled()
-            && let Err(error) = exit::register_after_sampler()
-        {
-            window.close();
-            return Err(error);
-        }
-        self.window = Some(window);
+        self.window = Some(Window::open(target, &self.request)?);
         self.primary = primary;
         self.is_running = true;
         self.is_loss_reported = false;

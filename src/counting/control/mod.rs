@@ -11,7 +11,7 @@ use crate::counting::plan;
 use crate::counting::sharing::{Reading, Window};
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::check_one_pass;
-use crate::events::event::Event;
+use crate::events::event::{Event, metrics_on};
 use crate::logging::warn_once;
 use crate::nvidia::cuda::{Context, PrimaryHold};
 use device_set::DeviceSet;
@@ -59,7 +59,7 @@ impl Control {
         let mut sets = Vec::new();
         let mut sources = vec![(0, 0); events.len()];
         for device in BTreeSet::from_iter(events.iter().map(|event| event.device)) {
-            let metrics = plan::metrics_on(device, &events);
+            let metrics = metrics_on(device, &events);
             let backend = inventory.backend(device)?.as_ref();
             if options.pass.is_none() {
                 check_one_pass(backend.catalog(), &metrics)?;

@@ -30,14 +30,14 @@ impl CallbackHandler for CallbackRouter {
             Intent::Launch(launch) => {
                 // Before entering the gate, because the observer's starts and stops shut it.
                 observer::launch_begins(&launch);
-                resume_suspended();
+                settle_context(launch.context);
                 let gpu = gpu_counting(launch.context);
                 let runs_kernels = matches!(launch.work, Work::Kernel | Work::Graph);
                 gpu.inspect(|gpu| gpu.keep_out_of_ranges(runs_kernels));
                 enter_gate(gpu, true);
             }
             Intent::BeginCapture { context, stream } => observer::capture_begins(&|| {
-                resume_suspended();
+                settle_context(context);
                 gpu_counting(context).inspect(|gpu| gpu.keep_out_of_ranges(true));
                 captures::begins(context, stream);
             }),
@@ -84,12 +84,12 @@ fn enter_gate(gpu: Option<&'static SharedGpu>, may_slip: bool) {
     gpu.inspect(|gpu| passage::enter(&gpu.gate, may_slip));
 }
 
-/// Sets whose context was destroyed follow the next context that gets work on their GPU.
-fn resume_suspended() {
-    for gpu in shared_gpus().iter().filter(|gpu| gpu.is_suspended()) {
+/// Tells a GPU that the calling thread's context, at this address, is about to get work.
+fn settle_context(address: usize) {
+    for gpu in shared_gpus().iter().filter(|gpu| gpu.minds_work_in(address)) {
         match Context::current().transpose() {
             Some(Ok(context)) if context.device != gpu.device => {}
-            Some(context) => gpu.resume(context),
+            Some(context) => gpu.before_work_in(context),
             None => {}
         }
     }

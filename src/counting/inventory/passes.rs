@@ -1,7 +1,10 @@
-//! Metrics that need several passes.
+//! What the backends' passes allow.
+
+use std::collections::BTreeSet;
 
 use super::Inventory;
 use crate::error::{ErrorKind, Result};
+use crate::events::event::{Event, metrics_on};
 
 impl Inventory {
     pub fn check_multiplexing(&self, device: usize) -> Result<()> {
@@ -12,6 +15,20 @@ impl Inventory {
             )));
         }
         Ok(())
+    }
+
+    /// Why a read of these events, which fit one pass, would not be the sampler's fast one even on
+    /// a GPU that the program has to itself.
+    pub fn slow_read_cause<'a>(
+        &self,
+        events: impl Iterator<Item = &'a Event> + Clone,
+    ) -> Option<String> {
+        let cause_on = |device| {
+            let metrics = metrics_on(device, events.clone());
+            self.backend(device).and_then(|backend| backend.check_fast_reads(&metrics, None)).err()
+        };
+        let devices = BTreeSet::from_iter(events.clone().map(|event| event.device));
+        devices.into_iter().find_map(cause_on).map(|cause| cause.message)
     }
 
     /// How many runs these metrics need. Fails if the backend cannot combine passes.

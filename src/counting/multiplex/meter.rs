@@ -77,7 +77,7 @@ impl Meter {
             None => {
                 let joint = self.passes.all[pass].joint.as_ref();
                 let pass = joint.map(|joint| pass - joint.start);
-                let options = Options { pass, is_batched: true, allows_tracing: true };
+                let options = Options { pass, allows_tracing: true, ..Options::BATCHED_IN_RANGES };
                 let names = self.names();
                 let names = Vec::from_iter(names.iter().map(String::as_str));
                 let control = Control::unbound(self.inventory, &names, options)?;

@@ -11,6 +11,8 @@ use crate::os::thread::Thread;
 struct State {
     thread: Option<Thread>,
     is_woken: bool,
+    /// When the sleeping thread will run its tasks without being woken.
+    due: Option<Instant>,
     /// `dismiss` advances it, which ends the current thread.
     generation: u64,
 }
@@ -34,12 +36,18 @@ impl BackgroundThread {
         Ok(())
     }
 
+    pub fn is_due_by(&self, time: Instant) -> bool {
+        let state = self.state.lock();
+        state.thread.is_some() && state.due.is_some_and(|due| due <= time)
+    }
+
     fn work(&self, generation: u64, tasks: impl Fn() -> Option<Instant>) {
         let is_undisturbed = |state: &mut State| !state.is_woken && state.generation == generation;
         let mut state = self.state.lock();
         while state.generation == generation {
-            state.is_woken = false;
-            match MutexGuard::unlocked(&mut state, &tasks) {
+            (state.is_woken, state.due) = (false, None);
+            state.due = MutexGuard::unlocked(&mut state, &tasks);
+            match state.due {
                 Some(due) => drop(self.changed.wait_while_until(&mut state, is_undisturbed, due)),
                 None => self.changed.wait_while(&mut state, is_undisturbed),
             }

@@ -57,7 +57,11 @@ pub(super) fn behind_gate(
     wait_limit: WaitLimit,
 ) -> Result<Option<Drained<'_>>> {
     let _watch = watchdog::watch(context.device, wait_limit);
-    let (began, mut hold) = (Instant::now(), wait_limit.at_most(FIRST_HOLD));
+    let began = Instant::now();
+    let mut hold = match wait_limit {
+        WaitLimit::Holding(time) => time,
+        _ => wait_limit.at_most(FIRST_HOLD),
+    };
     loop {
         let ban = CaptureBan::impose(context.address, wait_limit.at_most(CAPTURE_WAIT))?;
         let until = Instant::now() + hold;

@@ -6,6 +6,7 @@
 
 mod background;
 pub mod captures;
+mod counts;
 mod drain;
 mod gate;
 pub mod passage;

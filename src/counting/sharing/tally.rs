@@ -2,9 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use crate::counting::backend::{Backend, Collector, Extent, Options, PassGroup, Sum};
+use super::counts::Counts;
+use crate::counting::backend::{Backend, Collector, Extent, Options, PassGroup};
 use crate::error::{Error, ErrorKind, Result};
+use crate::events::catalog::Expansion;
 use crate::events::event::{is_of_memory, stands_still_while_idle};
+use crate::events::form::Weighted;
 use crate::nvidia::cuda::managed;
 use crate::os::thread::{self, ThreadId};
 
@@ -49,7 +52,9 @@ pub struct Tally {
     pub time: Duration,
     /// When it entered the open interval.
     pub counting_since: Option<Instant>,
-    sum: Option<Sum>,
+    expansion: Expansion,
+    counted: Weighted,
+    counts: Counts,
     /// The call of a region or kernel since the last resume, while that can still be discarded.
     call: Option<Call>,
 }
@@ -59,12 +64,13 @@ struct Call {
     /// An index among the uncollected intervals.
     first_interval: usize,
     earlier_time: Duration,
-    /// The sum and the values without the call, once some of it has been added to them.
-    earlier: Option<(Option<Sum>, Vec<f64>)>,
+    /// The counts and the values without the call, once some of it has been added to them.
+    earlier: Option<(Counts, Vec<f64>)>,
 }
 
 impl Tally {
     pub fn new(request: &Request) -> Self {
+        let expansion = request.backend.expand(&request.metrics);
         Self {
             request: request.clone(),
             stands_still: request.metrics.iter().all(|metric| stands_still_while_idle(metric)),
@@ -76,7 +82,9 @@ impl Tally {
             values: vec![0.0; request.metrics.len()],
             time: Duration::ZERO,
             counting_since: None,
-            sum: None,
+            counted: Weighted::new(&expansion.counted),
+            expansion,
+            counts: Counts::default(),
             call: None,
         }
     }
@@ -87,11 +95,17 @@ impl Tally {
 
     /// Whether the idle time since then makes no difference to its totals, or is within the slack.
     pub fn can_ignore_idling_since(&self, since: Instant) -> bool {
-        self.stands_still() || since.elapsed() < self.request.slack
+        // The elapsed time of a kernel is the GPU's busy time.
+        let is_timeless = self.stands_still || self.request.extent == Extent::OneKernel;
+        (is_timeless && !self.sees_page_faults()) || since.elapsed() < self.request.slack
     }
 
     pub fn stands_still(&self) -> bool {
-        self.stands_still && !(self.counts_memory && managed::is_used())
+        self.stands_still && !self.sees_page_faults()
+    }
+
+    fn sees_page_faults(&self) -> bool {
+        self.counts_memory && managed::is_used()
     }
 
     pub fn is_running(&self) -> bool {
@@ -114,13 +128,13 @@ impl Tally {
     }
 
     pub fn raw_sum(&self) -> Option<Vec<u64>> {
-        self.sum.as_ref()?.raw()
+        self.counts.raw_sum()
     }
 
     pub fn clear(&mut self) {
         (self.time, self.counting_since) = (Duration::ZERO, None);
         (self.doubt, self.is_padded) = (None, false);
-        (self.sum, self.call) = (None, None);
+        (self.counts, self.call) = Default::default();
         self.values.fill(0.0);
     }
 
@@ -129,7 +143,7 @@ impl Tally {
         if self.is_running() || self.is_paused() {
             self.phase = Phase::Stopped;
         }
-        (self.sum, self.call) = (None, None);
+        (self.counts, self.call) = Default::default();
     }
 
     pub fn begin_call(&mut self, first_interval: usize) {
@@ -142,7 +156,7 @@ impl Tally {
     pub fn drop_call(&mut self) -> Option<usize> {
         let call = self.call.take().filter(|_| self.is_running() || self.is_paused())?;
         if let Some(earlier) = call.earlier {
-            (self.sum, self.values) = earlier;
+            (self.counts, self.values) = earlier;
         }
         (self.phase, self.doubt) = (Phase::Paused, None);
         (self.time, self.counting_since) = (call.earlier_time, None);
@@ -174,8 +188,7 @@ impl Tally {
         let (earlier, own) = intervals.split_at(intervals.partition_point(|&index| index < first));
         self.add(collector, earlier)?;
         if call.earlier.is_none() && !own.is_empty() {
-            let sum = self.sum.as_ref().map(Sum::try_clone).transpose()?;
-            call.earlier = Some((sum, self.values.clone()));
+            call.earlier = Some((self.counts.try_clone()?, self.values.clone()));
         }
         self.call = Some(call);
         self.add(collector, own)
@@ -185,11 +198,12 @@ impl Tally {
         if intervals.is_empty() {
             return Ok(());
         }
-        let expansion = self.request.backend.expand(&self.request.metrics);
-        let Some(counted) = collector.add(intervals, &mut self.sum, &expansion.counted)? else {
+        let Some(counted) =
+            self.counts.add(collector, intervals, &self.counted, self.request.extent)?
+        else {
             return Ok(());
         };
-        let values = expansion.combine(&counted);
+        let values = self.expansion.combine(counted);
         // CUPTI gives 0 for a ratio over no work, so NaN always means missing data.
         let missing = values.iter().position(|value| !value.is_finite());
         if let Some(missing) = missing.filter(|_| self.request.options.pass.is_none()) {

@@ -8,6 +8,8 @@ pub enum WaitLimit {
     Unlimited(&'static str),
     /// A driver before CUDA 12.5 cannot end the wait early, though held launches are let through.
     Limited(Duration),
+    /// As `Limited`, and launches are held for all that time.
+    Holding(Duration),
 }
 
 impl WaitLimit {
@@ -17,7 +19,7 @@ impl WaitLimit {
     pub(super) fn limit(self) -> Option<Duration> {
         match self {
             Self::Unlimited(_) => None,
-            Self::Limited(limit) => Some(limit),
+            Self::Limited(limit) | Self::Holding(limit) => Some(limit),
         }
     }
 

@@ -59,7 +59,7 @@ impl Window {
         self.with_idle_gpu(Use::StartOrStop, "the end of a region", |session| {
             session.halt(self.key, Phase::Paused)?;
             // Without callbacks, a device reset would lose uncollected counts, so collect now.
-            let is_exposed = self.gpu.gate.context().is_none();
+            let is_exposed = self.gpu.gate.context().is_none() && !session.is_sampling();
             if is_exposed && session.is_lingering() { session.update() } else { Ok(()) }
         })
     }

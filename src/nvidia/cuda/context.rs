@@ -32,6 +32,14 @@ impl Context {
         Ok(Some(Self { address, id, device: device as usize }))
     }
 
+    /// The calling thread's context if it is on this GPU, or else the primary one if that exists.
+    pub fn in_use_on(device: usize) -> Result<Option<Self>> {
+        match Self::current()?.filter(|context| context.device == device) {
+            None if PrimaryHold::is_active(device)? => Ok(Some(PrimaryHold::take(device)?.1)),
+            current => Ok(current),
+        }
+    }
+
     /// The context that lives at this address now, if any.
     pub fn at(address: usize) -> Result<Option<Self>> {
         if id_at(address)?.is_none() {

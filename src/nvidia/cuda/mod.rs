@@ -43,6 +43,26 @@ pub struct Gpu {
     pub capability: Version,
 }
 
+impl Gpu {
+    pub fn is_mig_instance(&self) -> bool {
+        self.name.contains("MIG")
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct PciAddress {
+    pub domain: u32,
+    pub bus: u32,
+    pub device: u32,
+}
+
+/// In the form of the folder names in `/sys/bus/pci/devices`.
+impl fmt::Display for PciAddress {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:04x}:{:02x}:{:02x}.0", self.domain, self.bus, self.device)
+    }
+}
+
 pub struct Driver {
     api: sys::Api,
     /// The newest CUDA release that it supports.
@@ -110,14 +130,14 @@ impl Driver {
         Ok(value as u32)
     }
 
-    /// In the form of the folder names in `/sys/bus/pci/devices`.
-    pub(crate) fn pci_address(&self, device: usize) -> Result<String> {
-        Ok(format!(
-            "{:04x}:{:02x}:{:02x}.0",
-            self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
-            self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
-            self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
-        ))
+    pub(crate) fn pci_address(&self, device: usize) -> Result<PciAddress> {
+        Ok(PciAddress {
+            domain: self
+                .attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+            bus: self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+            device: self
+                .attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
+        })
     }
 
     fn gpu(&self, device: c_int) -> Result<Gpu> {

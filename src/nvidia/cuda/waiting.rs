@@ -29,15 +29,27 @@ impl Current {
         if !api.cuCtxRecordEvent.exists() {
             return Ok(None);
         }
+        let fence = self.new_event(sys::CU_EVENT_DISABLE_TIMING as c_uint)?;
+        // SAFETY: the event is of this context. Without timing, it gives the GPU no work.
+        unsafe { call!(api, cuCtxRecordEvent(self.address as CUcontext, fence.event)) }
+            .map_err(explain_broken_capture)?;
+        Ok(Some(fence))
+    }
+
+    /// Has the GPU switch to this context, by the least work that does so: an event's timestamp.
+    pub fn load_onto_gpu(&self) -> Result<()> {
+        let fence = self.new_event(0)?;
+        // SAFETY: the event is of this context.
+        unsafe { call!(self.driver.api, cuEventRecord(fence.event, sys::CU_STREAM_LEGACY)) }?;
+        fence.wait()
+    }
+
+    fn new_event(&self, flags: c_uint) -> Result<Fence<'_>> {
         self.refuse_visible_capture()?;
         let (_mode, mut event) = (RelaxedCaptureMode::enter(self.driver), ptr::null_mut());
         // SAFETY: the pointer is to a live handle.
-        unsafe { call!(api, cuEventCreate(&mut event, sys::CU_EVENT_DISABLE_TIMING as c_uint)) }?;
-        let fence = Fence { current: self, event, _mode };
-        // SAFETY: the event is of this context. Without timing, it gives the GPU no work.
-        unsafe { call!(api, cuCtxRecordEvent(self.address as CUcontext, event)) }
-            .map_err(explain_broken_capture)?;
-        Ok(Some(fence))
+        unsafe { call!(self.driver.api, cuEventCreate(&mut event, flags)) }?;
+        Ok(Fence { current: self, event, _mode })
     }
 
     /// For a thread's default stream it queries the legacy stream, which waits for all of those.

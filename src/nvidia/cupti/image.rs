@@ -46,12 +46,7 @@ impl Image {
 
     /// Copies an image of the same size in place, which is faster than having CUPTI clear it.
     pub(super) fn restore(&mut self, blank: &Self) {
-        self.restore_front(blank, self.size);
-    }
-
-    pub(super) fn restore_front(&mut self, blank: &Self, bytes: usize) {
-        let words = bytes.min(self.size).div_ceil(size_of::<u64>());
-        self.words[..words].copy_from_slice(&blank.words[..words]);
+        self.words.copy_from_slice(&blank.words);
     }
 }
 

@@ -59,6 +59,7 @@ pub struct Cupti {
     host: sys::host::Api,
     range: sys::range::Api,
     sampling: sys::sampling::Api,
+    sampler: sys::periodic_sampler::Api,
     pc_sampling: sys::pc_sampling::Api,
     callbacks: sys::callbacks::Api,
     subscribers: sys::subscribers::Api,
@@ -138,6 +139,7 @@ impl Cupti {
                 host: sys::host::Api::resolve(&library),
                 range: sys::range::Api::resolve(&library),
                 sampling: sys::sampling::Api::resolve(&library),
+                sampler: sys::periodic_sampler::Api::resolve(nvperf_library),
                 pc_sampling: sys::pc_sampling::Api::resolve(&library),
                 callbacks: sys::callbacks::Api::resolve(&library),
                 subscribers: sys::subscribers::Api::resolve(&library),
@@ -248,7 +250,10 @@ impl Cupti {
         match api {
             CounterApi::Range => self.range.cuptiRangeProfilerEnable.exists(),
             CounterApi::Events => self.major_release() < 13,
-            CounterApi::Sampled => self.sampling.cuptiPmSamplingEnable.exists(),
+            CounterApi::Sampled => {
+                self.sampling.cuptiPmSamplingEnable.exists()
+                    && self.sampler.NVPW_GPU_PeriodicSampler_DecodeCounters_V3.exists()
+            }
             CounterApi::Profiler => {
                 self.session.cuptiProfilerBeginSession.exists()
                     && (self.perfworks.NVPW_CUDA_MetricsEvaluator_Initialize.exists()

@@ -1,8 +1,4 @@
-//! The PM sampler of one GPU.
-
-use std::ffi::c_void;
-use std::ops::Range;
-use std::time::Duration;
+//! One GPU's periodic sampler, whose samples end when the host says so.
 
 use super::host;
 use super::image::Counters;
@@ -10,220 +6,250 @@ use super::metrics::Chip;
 use super::{Cupti, Image, Names};
 use crate::constants::CUptiResult;
 use crate::error::{Error, ErrorKind, Result};
-use crate::nvidia::sys::sampling::*;
+use crate::nvidia::cuda::{Driver, PciAddress};
+use crate::nvidia::sys::periodic_sampler::*;
 use crate::nvidia::sys::{call, release};
 
-#[derive(Clone, Copy)]
-pub enum Trigger {
-    Time(Duration),
-    Cycles(u64),
-}
+/// For 0.3 s of the records that narrow counters write between two triggers, at their fastest.
+const BUFFER_BYTES: usize = 64 << 20;
+/// An acknowledgement costs as much as a trigger, so it waits for this many bytes.
+const MOST_UNACKNOWLEDGED: usize = BUFFER_BYTES / 32;
+const SAMPLES_IN_AN_IMAGE: u32 = 256;
 
-/// A counter data image for decoded samples.
-pub struct Samples {
-    image: Image,
-    capacity: usize,
-    count: usize,
-}
-
-impl Samples {
-    pub fn count(&self) -> usize {
-        self.count
-    }
-
-    pub fn get(&self, index: usize) -> Counters<'_> {
-        assert!(index < self.count, "sample {index} has not been decoded");
-        Counters { image: &self.image, index }
-    }
-}
-
-/// A reused image, whose clearing costs in proportion to the samples that it held.
-pub struct ReusedSamples {
-    pub samples: Samples,
-    blank: Image,
-    /// Whether decoding changes only the image's front, as in the CUPTI releases that we know.
-    fills_in_order: Option<bool>,
-}
-
-impl ReusedSamples {
-    pub fn new(samples: Samples) -> Self {
-        Self { blank: samples.image.clone(), samples, fills_in_order: None }
-    }
-
-    pub fn clear(&mut self) {
-        let Samples { image, capacity, count } = &mut self.samples;
-        // One more for the header, and one for a sample that was only begun.
-        image.restore_front(&self.blank, image.size() / *capacity * (*count + 2));
-        if *count > 0 && self.fills_in_order.is_none() {
-            self.fills_in_order = Some(*image == self.blank);
-        }
-        if self.fills_in_order != Some(true) {
-            image.restore(&self.blank);
-        }
-        *count = 0;
-    }
-}
-
-/// Owns the GPU's counters until it is dropped. It needs no context, and survives a reset.
+/// Owns the GPU's counters until it is dropped. It needs no context, survives a reset, and makes
+/// no driver call once it has begun.
 pub struct Sampler {
     api: &'static Api,
-    object: *mut c_void,
-    metrics: Vec<String>,
-    /// CUPTI keeps a pointer to it.
+    /// `libnvperf_host`'s number for the GPU.
+    device: usize,
+    /// `libnvperf_host` keeps a pointer to it.
     configuration: Image,
+    image: Image,
+    blank: Image,
+    completed: usize,
+    unacknowledged: usize,
     is_started: bool,
 }
 
-// SAFETY: the object may be used from any thread, and `Sampler` is not `Sync`.
-unsafe impl Send for Sampler {}
-
 impl Sampler {
-    /// `buffer_bytes` of host memory hold the samples until they are decoded.
-    pub fn enable(
-        device: usize,
-        chip: &Chip,
-        metrics: &[String],
-        trigger: Trigger,
-        buffer_bytes: usize,
-    ) -> Result<Self> {
+    /// The first sample has whatever the counters held before, so discard it.
+    pub fn begin(device: usize, chip: &Chip, metrics: &[String]) -> Result<Self> {
         let cupti = Cupti::get()?;
         cupti.initialize_profiler()?;
-        let (api, configuration) = (&cupti.sampling, host::configuration(chip, &[metrics])?);
-        // SAFETY: no pointers go in.
-        let object =
-            unsafe { call!(api, cuptiPmSamplingEnable { deviceIndex: device }) }?.pPmSamplingObject;
-        let sampler =
-            Self { api, object, metrics: metrics.to_vec(), configuration, is_started: false };
-        let (mode, interval) = match trigger {
-            Trigger::Time(time) => {
-                (CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL, time.as_nanos() as u64)
-            }
-            Trigger::Cycles(cycles) => (CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_SYSCLK_INTERVAL, cycles),
-        };
-        // SAFETY: the configuration lives as long as the object.
+        let (api, configuration) = (&cupti.sampler, host::configuration(chip, &[metrics])?);
+        let blank = blank_image(cupti, device, metrics)?;
+        let device = index_of(api, Driver::get()?.pci_address(device)?)?;
+        // SAFETY: the one trigger source outlives the call.
         unsafe {
             call!(
                 api,
-                cuptiPmSamplingSetConfig {
-                    pPmSamplingObject: sampler.object,
-                    configSize: sampler.configuration.size(),
-                    pConfig: sampler.configuration.as_ptr(),
-                    hardwareBufferSize: buffer_bytes,
-                    samplingInterval: interval,
-                    triggerMode: mode,
+                NVPW_GPU_PeriodicSampler_BeginSession_V2 {
+                    deviceIndex: device,
+                    maxNumUndecodedSamplingRanges: 1,
+                    pTriggerSources: &TRIGGER_SOURCE_CPU_SYSCALL,
+                    numTriggerSources: 1,
+                    recordBufferSize: BUFFER_BYTES,
                 }
             )
         }
-        .map_err(|error| cupti.explain_failed_claim(error))?;
+        .map_err(explain_busy)?;
+        let mut sampler = Self {
+            api,
+            device,
+            configuration,
+            image: blank.clone(),
+            blank,
+            completed: 0,
+            unacknowledged: 0,
+            is_started: false,
+        };
+        // SAFETY: the configuration lives as long as the session.
+        unsafe {
+            call!(
+                api,
+                NVPW_GPU_PeriodicSampler_SetConfig {
+                    deviceIndex: device,
+                    pConfig: sampler.configuration.as_ptr(),
+                    configSize: sampler.configuration.size(),
+                }
+            )?;
+            call!(api, NVPW_GPU_PeriodicSampler_StartSampling { deviceIndex: device })?;
+        }
+        sampler.is_started = true;
         Ok(sampler)
     }
 
-    /// The sampler then runs until it is dropped, because stopping and restarting loses counts.
-    pub fn start(&mut self) -> Result<()> {
-        // SAFETY: the object is live.
-        unsafe { call!(self.api, cuptiPmSamplingStart { pPmSamplingObject: self.object }) }?;
-        self.is_started = true;
-        Ok(())
+    /// Ends a sample, and begins the next with no gap.
+    pub fn trigger(&self) -> Result<()> {
+        // SAFETY: no pointers go in.
+        unsafe { call!(self.api, NVPW_GPU_PeriodicSampler_CpuTrigger { deviceIndex: self.device }) }
+            .map(drop)
     }
 
-    pub fn room_for(&self, capacity: usize) -> Result<Samples> {
-        let names = Names::new(&self.metrics)?;
-        // SAFETY: the object and names are live, and the image has the size that CUPTI asks for.
-        unsafe {
-            let measured = call!(
+    /// Decodes the records that have arrived, as far as the image has room. Returns their bytes.
+    pub fn decode(&mut self) -> Result<usize> {
+        // SAFETY: the image is live, and has that size.
+        let (decoded, info) = unsafe {
+            let decoded = call!(
                 self.api,
-                cuptiPmSamplingGetCounterDataSize {
-                    pPmSamplingObject: self.object,
-                    pMetricNames: names.pointers.as_ptr(),
-                    numMetrics: self.metrics.len(),
-                    maxSamples: capacity as u32,
+                NVPW_GPU_PeriodicSampler_DecodeCounters_V3 {
+                    deviceIndex: self.device,
+                    pCounterDataImage: self.image.as_mut_ptr(),
+                    counterDataImageSize: self.image.size(),
+                    numBytesToRead: BUFFER_BYTES,
                 }
             )?;
-            let mut image = Image::zeroed(measured.counterDataSize);
-            call!(
+            let info = call!(
                 self.api,
-                cuptiPmSamplingCounterDataImageInitialize {
-                    pPmSamplingObject: self.object,
-                    counterDataSize: image.size(),
-                    pCounterData: image.as_mut_ptr(),
+                NVPW_PeriodicSampler_CounterData_GetInfo {
+                    pCounterDataImage: self.image.as_ptr(),
+                    counterDataImageSize: self.image.size(),
                 }
             )?;
-            Ok(Samples { image, capacity, count: 0 })
-        }
-    }
-
-    /// Decodes the finished samples into an empty image. Those that do not fit are lost.
-    pub fn decode(&self, samples: &mut Samples) -> Result<()> {
-        let image = &mut samples.image;
-        // SAFETY: the object and the image are live.
-        let decoded = unsafe {
-            call!(
-                self.api,
-                cuptiPmSamplingDecodeData {
-                    pPmSamplingObject: self.object,
-                    pCounterDataImage: image.as_mut_ptr(),
-                    counterDataImageSize: image.size(),
-                }
-            )
+            (decoded, info)
         };
-        match decoded {
-            Err(error) if !error.is(CUptiResult::CUPTI_ERROR_OUT_OF_MEMORY) => return Err(error),
-            Ok(out)
-                if out.overflow == 0
-                    && out.decodeStopReason
-                        != CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL => {}
-            _ => return Err(overflow()),
+        let (reason, merged) = (decoded.decodeStopReason, decoded.numSamplesMerged);
+        if reason >= DECODE_STOP_REASON_UNEXPECTED_RECORD || merged > 0 {
+            return Err(ErrorKind::DataLost.because(format!(
+                "the sampler's records are damaged (decoding stopped for reason {reason}, and \
+                 merged {merged} samples). A reset starts counting again"
+            )));
         }
-        // SAFETY: the image is live.
-        let info = unsafe {
-            call!(
-                self.api,
-                cuptiPmSamplingGetCounterDataInfo {
-                    pCounterDataImage: image.as_ptr(),
-                    counterDataImageSize: image.size()
-                }
-            )
-        }?;
-        samples.count = info.numCompletedSamples;
+        self.completed = info.numCompletedRanges;
+        self.acknowledge(decoded.numBytesConsumed).map(|()| decoded.numBytesConsumed)
+    }
+
+    /// Lets the GPU write over decoded records.
+    fn acknowledge(&mut self, bytes: usize) -> Result<()> {
+        self.unacknowledged += bytes;
+        if self.unacknowledged > MOST_UNACKNOWLEDGED {
+            // SAFETY: no pointers go in.
+            unsafe {
+                call!(
+                    self.api,
+                    NVPW_GPU_PeriodicSampler_AcknowledgeRecordBuffer {
+                        deviceIndex: self.device,
+                        numBytes: std::mem::take(&mut self.unacknowledged),
+                    }
+                )
+            }?;
+        }
         Ok(())
     }
 
-    /// The GPU's nanoseconds that a sample covers.
-    pub fn time_of(&self, sample: Counters) -> Result<Range<u64>> {
-        // SAFETY: the object and the image are live.
-        let info = unsafe {
+    /// After an overflow of the buffer, no sample is ever completed.
+    pub fn check_for_overflow(&self) -> Result<()> {
+        // SAFETY: no pointers go in.
+        let status = unsafe {
             call!(
                 self.api,
-                cuptiPmSamplingCounterDataGetSampleInfo {
-                    pPmSamplingObject: self.object,
-                    pCounterDataImage: sample.image.as_ptr(),
-                    counterDataImageSize: sample.image.size(),
-                    sampleIndex: sample.index,
+                NVPW_GPU_PeriodicSampler_GetRecordBufferStatus_V2 {
+                    deviceIndex: self.device,
+                    queryOverflow: 1,
                 }
             )
         }?;
-        Ok(info.startTimestamp..info.endTimestamp)
+        if status.overflow != 0 {
+            return Err(ErrorKind::DataLost.because(
+                "counts were lost, because the sampler's buffer overflowed while this process did \
+                 not run (suspended, in a debugger or starved of CPU time). A reset starts \
+                 counting again, and CUPTIE_BACKEND=range needs no buffer",
+            ));
+        }
+        Ok(())
     }
-}
 
-pub fn overflow() -> Error {
-    ErrorKind::DataLost.because(
-        "samples were lost, because their buffer overflowed while this process did not run \
-         (suspended, in a debugger or starved of CPU time). A reset starts counting again",
-    )
+    /// How many whole samples the image has.
+    pub fn completed(&self) -> usize {
+        self.completed
+    }
+
+    pub fn sample(&self, index: usize) -> Counters<'_> {
+        assert!(index < self.completed, "sample {index} has not been decoded");
+        Counters { image: &self.image, index }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.completed == SAMPLES_IN_AN_IMAGE as usize
+    }
+
+    /// Call only when the image is full. Before that, it may hold a part of the next sample.
+    pub fn clear(&mut self) {
+        self.image.restore(&self.blank);
+        self.completed = 0;
+    }
 }
 
 impl Drop for Sampler {
     fn drop(&mut self) {
+        let (api, device) = (self.api, self.device);
         if self.is_started {
-            // SAFETY: the object is live.
+            // SAFETY: no pointers go in.
             release(|| unsafe {
-                call!(self.api, cuptiPmSamplingStop { pPmSamplingObject: self.object })
+                call!(api, NVPW_GPU_PeriodicSampler_StopSampling { deviceIndex: device })
             });
         }
-        // SAFETY: the object is live until this succeeds.
+        // SAFETY: as above.
         release(|| unsafe {
-            call!(self.api, cuptiPmSamplingDisable { pPmSamplingObject: self.object })
+            call!(api, NVPW_GPU_PeriodicSampler_EndSession { deviceIndex: device })
         });
     }
+}
+
+fn explain_busy(error: Error) -> Error {
+    if error.has_status(NVPA_STATUS_RESOURCE_UNAVAILABLE) {
+        error.taken_for(CUptiResult::CUPTI_ERROR_HARDWARE_BUSY, "The sampler cannot begin")
+    } else {
+        error
+    }
+}
+
+/// CUPTI lays out an image only for a PM sampler of its own, which must end before ours begins.
+fn blank_image(cupti: &Cupti, device: usize, metrics: &[String]) -> Result<Image> {
+    let (api, names) = (&cupti.sampling, Names::new(metrics)?);
+    // SAFETY: the object is live until its release, and the image has the size that CUPTI asks for.
+    unsafe {
+        let object = call!(api, cuptiPmSamplingEnable { deviceIndex: device })?.pPmSamplingObject;
+        scopeguard::defer!(release(|| call!(
+            api,
+            cuptiPmSamplingDisable { pPmSamplingObject: object }
+        )));
+        let measured = call!(
+            api,
+            cuptiPmSamplingGetCounterDataSize {
+                pPmSamplingObject: object,
+                pMetricNames: names.pointers.as_ptr(),
+                numMetrics: metrics.len(),
+                maxSamples: SAMPLES_IN_AN_IMAGE,
+            }
+        )?;
+        let mut image = Image::zeroed(measured.counterDataSize);
+        call!(
+            api,
+            cuptiPmSamplingCounterDataImageInitialize {
+                pPmSamplingObject: object,
+                counterDataSize: image.size(),
+                pCounterData: image.as_mut_ptr(),
+            }
+        )?;
+        Ok(image)
+    }
+}
+
+/// Nothing says that `libnvperf_host` numbers GPUs as CUDA does, under `CUDA_VISIBLE_DEVICES` too.
+fn index_of(api: &Api, address: PciAddress) -> Result<usize> {
+    // SAFETY: there is room for that many addresses.
+    let all = unsafe {
+        let count = api.NVPW_GetDeviceCount.run(Default::default())?.numDevices;
+        let mut all =
+            Vec::from_iter((0..count).map(|_| NVPW_PciBusId { domain: 0, bus: 0, device: 0 }));
+        call!(api, NVPW_Device_GetPciBusIds { pBusIds: all.as_mut_ptr(), numDevices: count })?;
+        all
+    };
+    let is_it = |id: &NVPW_PciBusId| {
+        address == PciAddress { domain: id.domain, bus: id.bus.into(), device: id.device.into() }
+    };
+    all.iter().position(is_it).ok_or_else(|| {
+        ErrorKind::Unsupported.because(format!("libnvperf_host knows no GPU at {address}"))
+    })
 }

@@ -34,6 +34,11 @@ pub fn driver() -> Result<Library> {
     })
 }
 
+pub fn nvml() -> Result<Library> {
+    open(Path::new("libnvidia-ml.so.1"))
+        .map_err(|cause| ErrorKind::Unsupported.because(format!("NVML was not found ({cause})")))
+}
+
 pub fn is_cupti_loaded() -> bool {
     shared_objects::find(CUPTI).is_some()
 }

@@ -45,6 +45,7 @@ functions! { Api -> CUresult {
     cuStreamIsCapturing(CUstream, *mut c_int);
     cuThreadExchangeStreamCaptureMode(*mut c_int);
     cuEventCreate(*mut CUevent, c_uint);
+    cuEventRecord(CUevent, CUstream);
     cuEventQuery(CUevent);
     cuEventSynchronize(CUevent);
     cuEventDestroy_v2(CUevent);

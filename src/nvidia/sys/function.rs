@@ -44,7 +44,7 @@ impl<F: Copy> Function<F> {
         match invoke(function).into() {
             Status::Cuda(CUresult::CUDA_SUCCESS)
             | Status::Cupti(CUptiResult::CUPTI_SUCCESS)
-            | Status::Nvperf(0) => Ok(()),
+            | Status::Numbered(0) => Ok(()),
             status => Err(Error::of_call(name, status)),
         }
     }

@@ -92,12 +92,27 @@ const IN_EVERY_RELEASE: [Module; 10] = [
     },
 ];
 
-const FROM_12_6: [Module; 4] = [
+const FROM_12_6: [Module; 6] = [
     module!(support, "cupti_profiler_target.h"),
     module!(host, "cupti_profiler_host.h"),
     module!(range, "cupti_range_profiler.h"),
-    module!(sampling, "cupti_pmsampling.h"),
+    Module {
+        headers: &["cupti_pmsampling.h"],
+        functions: sampling::FUNCTIONS,
+        fields: sampling::FIELDS,
+        constants: &[],
+    },
+    module!(periodic_sampler, "nvperf_target.h"),
+    Module {
+        headers: &[],
+        functions: &[],
+        fields: periodic_sampler::records::FIELDS,
+        constants: &[],
+    },
 ];
+
+/// No header that comes with CUPTI declares these.
+const ONLY_EXPORTED: &str = "NVPW_GPU_PeriodicSampler";
 
 const ABSENT_IN_11_8: [&str; 4] = [
     "cuCtxGetId",
@@ -132,7 +147,7 @@ fn from_pypi(header_set: &str) -> String {
 
 /// Names that contain one of `absent` are left out.
 fn is_in_release(name: &str, absent: &[&str]) -> bool {
-    !absent.iter().any(|part| name.contains(part))
+    !absent.iter().chain(&[ONLY_EXPORTED]).any(|part| name.contains(part))
 }
 
 fn assertions<'a>(modules: impl IntoIterator<Item = &'a Module>, absent: &[&str]) -> String {
@@ -211,12 +226,12 @@ fn declarations_match_the_newest_cuda() {
 }
 
 #[test]
-fn the_newest_cupti_still_exports_what_its_headers_have_dropped() {
+fn the_newest_cupti_exports_what_its_headers_lack() {
     let library =
         std::path::Path::new(&from_pypi("newest")).with_file_name("lib/libnvperf_host.so");
     let symbols = Command::new("nm").args(["-D", "--defined-only"]).arg(library).output().unwrap();
     let symbols = String::from_utf8(symbols.stdout).unwrap();
-    for Signature { name, .. } in nvperf::FUNCTIONS {
+    for Signature { name, .. } in nvperf::FUNCTIONS.iter().chain(periodic_sampler::FUNCTIONS) {
         assert!(symbols.split(['\n', ' ', '@']).any(|symbol| symbol == *name), "{name} is gone");
     }
 }
@@ -304,6 +319,13 @@ fn declarations_match_nvtx() {
     let (fields, constants) = (nvtx::FIELDS, nvtx::CONSTANTS);
     let module = Module { headers: &["nvtx3/nvToolsExt.h"], functions: &[], fields, constants };
     compile(&[from_pypi("headers-nvtx")], assertions([&module], &[]));
+}
+
+#[test]
+fn declarations_match_nvml() {
+    let mut source = assertions([&module!(nvml, "nvml.h")], &[]);
+    writeln!(source, "static_assert(nvmlMemory_v2 == {});", nvml::MEMORY_VERSION).unwrap();
+    compile(&[from_pypi("headers-nvml")], source);
 }
 
 #[test]

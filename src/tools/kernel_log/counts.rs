@@ -46,8 +46,12 @@ impl KernelCounts {
             .ok_or_else(|| ErrorKind::OtherContext.because("no CUDA context is current"))?
             .device;
         let batch = self.gpus.get_or_add(device, || {
-            let event_list =
-                EventList::of_all(self.inventory, &self.events, device, Options::BATCHED)?;
+            let event_list = EventList::of_all(
+                self.inventory,
+                &self.events,
+                device,
+                Options::BATCHED_IN_RANGES,
+            )?;
             Ok(Batch { event_list, spare: Vec::new(), owed: Vec::new() })
         })?;
         action(&mut batch.lock())

@@ -63,7 +63,7 @@ pub fn choose(
     inventory: &'static Inventory,
     device: usize,
 ) -> Result<Vec<Column>> {
-    let (mut event_list, mut columns) = (EventList::new(Options::BATCHED), Vec::new());
+    let (mut event_list, mut columns) = (EventList::new(Options::BATCHED_IN_RANGES), Vec::new());
     for (name, line) in &configuration.events {
         let title = with_listed_case(inventory, name);
         let mut event = title.clone();

@@ -8,7 +8,8 @@
 
 enum { ANY_GPU = 255 };
 
-const struct backend range_backend = {"range", 75, ANY_GPU, 1, NSIGHT_NAMES},
+const struct backend auto_backend = {"auto", 75, ANY_GPU, 1, NSIGHT_NAMES},
+                     range_backend = {"range", 75, ANY_GPU, 1, NSIGHT_NAMES},
                      profiler_backend = {"profiler", 70, ANY_GPU, 1, NSIGHT_NAMES},
                      sampled_backend = {"sampled", 75, ANY_GPU, 0, NSIGHT_NAMES},
                      events_backend = {"events", 0, 72, 1, "warps_launched", "sm_cta_launched", "dram_read_bytes",

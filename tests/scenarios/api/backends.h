@@ -16,7 +16,7 @@ struct backend {
     const char *multi_pass;
 };
 
-extern const struct backend range_backend, profiler_backend, events_backend, sampled_backend;
+extern const struct backend auto_backend, range_backend, profiler_backend, events_backend, sampled_backend;
 
 /* The one in use. The default's names also serve the Profiler API. */
 extern const struct backend *backend;

@@ -13,6 +13,7 @@
     }
 #define CONFORMANCE(name, needs) \
     static void name(void);      \
+    WITH(auto, name, needs)      \
     WITH(range, name, needs)     \
     WITH(profiler, name, needs)  \
     WITH(events, name, needs)    \
@@ -205,7 +206,7 @@ CONFORMANCE(without_the_slot_a_device_reset_is_survived_or_reported, ANYWHERE)
     work(800);
     CHECK_EQUAL(value(control), 800);
     reset_device(0);
-    if (backend->counts_one_context) {
+    if (backend->counts_one_context && backend != &auto_backend) {
         REFUSED(try_read(control), CUPTIE_ECLOST, "reset or destroyed");
         CHECK_EQUAL(value(control), 800);
     } else {

@@ -9,6 +9,7 @@ static int collections(void)
 
 SCENARIO(restarts_set_up_once_and_each_pair_of_calls_collects_once, SIMULATOR | FULL_SPEED)
 {
+    use_ranges();
     enum { ROUNDS = 20 };
     set_up();
     cuptie_control_t control = CREATED(FIVE_METRICS);

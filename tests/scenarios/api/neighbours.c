@@ -81,6 +81,7 @@ SCENARIO(a_tracer_gets_the_slot_while_a_single_set_runs, ANYWHERE)
 
 SCENARIO(auto_holds_the_slot_only_while_two_threads_count, ANYWHERE)
 {
+    use_ranges();
     set_up();
     STARTED(WARPS);
     STARTED(WARPS);
@@ -93,6 +94,7 @@ SCENARIO(auto_holds_the_slot_only_while_two_threads_count, ANYWHERE)
 
 SCENARIO(auto_warns_once_when_the_slot_is_taken, ANYWHERE)
 {
+    use_ranges();
     set_up();
     CHECK(tracer_subscribe(NULL));
     cuptie_control_t control = STARTED(WARPS);

@@ -219,6 +219,7 @@ static void reset_in_a_region(void)
 
 SCENARIO(a_region_that_lost_counts_has_none, ANYWHERE)
 {
+    use_ranges();
     want(WARPS);
     setenv("CUPTIE_CALLBACKS", "off", 1);
     in_child(reset_in_a_region);

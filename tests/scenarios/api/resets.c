@@ -71,6 +71,7 @@ static void destroy_context(void)
 
 SCENARIO(an_unseen_reset_while_running_is_reported_once, ANYWHERE)
 {
+    use_ranges();
     go_without_the_slot();
     set_up();
     check_loss(STARTED(WARPS), reset_gpu);
@@ -86,6 +87,7 @@ SCENARIO(a_context_destroyed_while_running_is_reported_once, ANYWHERE)
 
 SCENARIO(a_control_that_lost_its_context_unnoticed_can_be_destroyed, ANYWHERE)
 {
+    use_ranges();
     go_without_the_slot();
     set_up();
     cuptie_control_t control = STARTED(WARPS);
@@ -131,6 +133,7 @@ SCENARIO(a_reset_right_after_a_read_loses_nothing, FULL_SPEED)
 
 SCENARIO(an_unseen_reset_loses_one_gpu_only, SIMULATOR)
 {
+    use_ranges();
     go_without_the_slot();
     setenv("SIM_GPUS", "GH100,GH100", 1);
     set_up();

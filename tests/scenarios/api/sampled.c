@@ -1,7 +1,4 @@
 /* CUPTIE_BACKEND=sampled. Its reads do not wait, so these scenarios do. */
-#include <signal.h>
-#include <sys/wait.h>
-
 #include "controls.h"
 #include "rival.h"
 
@@ -45,12 +42,6 @@ static void count_in_steps(void)
 
 SCENARIO(sampled_reads_resets_and_restarts_are_exact, ANYWHERE)
 {
-    count_in_steps();
-}
-
-SCENARIO(sampled_counts_are_exact_on_a_chip_without_a_time_trigger, SIMULATOR)
-{
-    setenv("SIM_GPUS", "GA100", 1);
     count_in_steps();
 }
 
@@ -154,48 +145,17 @@ SCENARIO(sampled_ratios_are_over_the_whole_interval, FULL_SPEED)
     CHECK_NEAR(values[1] * values[2] * 1e-9, 4400, 1e-6);
 }
 
-/* Longer than the hardware buffer lasts. */
-enum { LONG_SECONDS = 5 };
-
 SCENARIO(sampled_counts_are_kept_however_long_nobody_reads, FULL_SPEED)
 {
+    enum { KERNELS = 100 };
     set_up_sampled();
-    cuptie_control_t control = STARTED(WARPS);
-    for (int kernel = 0; kernel < 10 * LONG_SECONDS; kernel++, usleep(100000))
-        finish_warps(800);
-    CHECK_EQUAL(value(control), 10 * LONG_SECONDS * 800);
-}
-
-static void count_across_suspensions(void)
-{
-    set_up_sampled();
-    cuptie_control_t control = STARTED(WARPS, "dram__bytes_read.sum");
-    finish_warps(800);
-    raise(SIGSTOP);
-    finish_warps(8);
-    CHECK_EQUAL(value(control), 808);
-
-    raise(SIGSTOP);
-    REFUSED(try_read(control), CUPTIE_ECLOST, "overflowed");
-    OK(cuptie_control_reset(control));
-    finish_warps(80);
-    CHECK_EQUAL(value(control), 80);
-}
-
-SCENARIO(sampled_counts_survive_a_short_suspension_and_report_a_long_one, FULL_SPEED)
-{
-    const double suspensions[] = {0.5, LONG_SECONDS};
-    pid_t child = fork();
-    if (child == 0) {
-        count_across_suspensions();
-        exit(EXIT_SUCCESS);
+    cuptie_control_t control = STARTED("sm__warps_launched_shader_cs.sum", "smsp__inst_executed.sum", "sm__warps_active.sum");
+    /* Their records are twice what the buffer holds, or more. */
+    for (int kernel = 0; kernel < KERNELS; kernel++, usleep(is_simulated() ? 30000 : 0)) {
+        gpu_fma32(4224, 256, 200000);
+        gpu_synchronize();
     }
-    for (int index = 0, status; index < 2; index++) {
-        CHECK(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
-        usleep(1e6 * suspensions[index]);
-        OK(kill(child, SIGCONT));
-    }
-    await_child(child);
+    CHECK_EQUAL(value(control), KERNELS * 4224 * 8);
 }
 
 static void take_turns_with_a_rival(void)

@@ -65,10 +65,11 @@ static int use_everything(cuptie_control_t *first, cuptie_control_t *second)
 
 static void fail_one_call(void)
 {
-    /* The one object that stays is the catalog, for which the Event API has none. */
-    int catalogs = backend != &events_backend;
+    /* Only catalogs stay. The Event API has none, and `auto` loads the sampler's at its first start. */
+    int catalogs = backend != &events_backend, spare_catalogs = backend == &auto_backend;
     cuptie_control_t first = NULL, second = NULL;
-    struct rival rival = new_rival();
+    /* A rival's context would keep `auto` from the sampler. */
+    struct rival rival = backend == &auto_backend ? (struct rival){0} : new_rival();
     gpu_select(0);
     DRIVER(sim_fail_call)(progress->nth);
     int is_enabled = succeeds(cuptie_init());
@@ -78,9 +79,12 @@ static void fail_one_call(void)
     }
     DRIVER(sim_fail_call)(0);
     progress->was_reached = DRIVER(sim_failed_function)() != NULL;
-    CHECK_EQUAL(DRIVER(sim_objects)(), is_enabled ? catalogs : 0);
-    OK(rival_start(rival));
-    rival_finish(rival);
+    int others = DRIVER(sim_objects)() - (is_enabled ? catalogs : 0);
+    CHECK(others == 0 || others == spare_catalogs);
+    if (rival.process) {
+        OK(rival_start(rival));
+        rival_finish(rival);
+    }
     if (is_enabled) {
         set_up();
         check_counts(CREATED(backend->warps));
@@ -95,12 +99,13 @@ static void sweep(void)
         progress->nth++;
         in_child(fail_one_call);
     } while (progress->was_reached);
-    /* The others were calls that give something back, which are tried again. */
-    CHECK(progress->nth > 100 && progress->reported > progress->nth / 2);
+    /* The others were calls that give something back, which are tried again, or that made `auto` take ranges. */
+    CHECK(progress->nth > 100 && progress->reported > progress->nth / (backend == &auto_backend ? 4 : 2));
 }
 
 SCENARIO(each_failing_call_is_named_and_leaks_nothing, SIMULATOR | FULL_SPEED)
 {
+    use_ranges();
     const char *const modes[] = {"auto", "on", "off"};
     for (int mode = 0; mode < 3; mode++) {
         setenv("CUPTIE_CALLBACKS", modes[mode], 1);
@@ -111,6 +116,12 @@ SCENARIO(each_failing_call_is_named_and_leaks_nothing, SIMULATOR | FULL_SPEED)
 SCENARIO(each_failing_call_of_the_sampler_is_named_and_leaks_nothing, SIMULATOR | FULL_SPEED)
 {
     require_backend(&sampled_backend);
+    sweep();
+}
+
+SCENARIO(each_failing_call_under_auto_is_named_or_leads_to_ranges, SIMULATOR | FULL_SPEED)
+{
+    require_backend(&auto_backend);
     sweep();
 }
 

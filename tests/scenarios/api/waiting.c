@@ -41,6 +41,7 @@ SCENARIO(a_read_in_a_host_function_is_refused_with_the_slot_too, ANYWHERE)
 
 static void check_release_behind(void (*begin_waiting)(struct rendezvous *))
 {
+    use_ranges();
     set_up();
     struct rendezvous rendezvous = new_rendezvous();
     cuptie_control_t control = STARTED(WARPS);

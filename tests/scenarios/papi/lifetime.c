@@ -47,6 +47,7 @@ SCENARIO(a_second_init_survives_a_cpu_preset_whose_event_is_missing, ANYWHERE)
 
 SCENARIO(after_an_unseen_reset_while_running_the_set_can_be_stopped_and_cleaned_up, ANYWHERE)
 {
+    use_ranges();
     setenv("CUPTIE_CALLBACKS", "off", 1);
     long long value;
     set_up();
@@ -66,6 +67,7 @@ SCENARIO(after_an_unseen_reset_while_running_the_set_can_be_stopped_and_cleaned_
 
 SCENARIO(after_a_failed_stop_the_set_can_be_stopped_and_restarted, SIMULATOR)
 {
+    use_ranges();
     long long value;
     setenv("CUPTIE_CALLBACKS", "off", 1);
     set_up();

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::{Hardware, Key, Session, SideEffect, context_lost_at_start};
-use crate::counting::backend::{Extent, Launches, Options, Setup, Target};
+use crate::counting::backend::{Extent, Launches, Options, Sampling, Setup, Target};
 use crate::counting::sharing::tally::{Phase, Request, Tally};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::event::patches_kernels;
+use crate::nvidia::cuda::Context;
 
 /// Switching between auto ranges and user ranges takes a new set-up, of 0.3 s. So a program that
 /// mixes kernels and graphs gets back to auto ranges only a few times, and then seldom.
@@ -26,6 +27,7 @@ impl Session {
                               if the program runs well without them";
         }
         self.lose_counts(&cause);
+        self.is_handing_over = self.is_sampling();
         self.hardware = None;
         self.has_failed = true;
         cause
@@ -92,7 +94,10 @@ impl Session {
                 || held.metrics == self.wanted_metrics(Some(key))
         };
         self.hardware.as_ref().filter(|held| {
-            self.is_set_up_for(key) && held.options == self.wanted_options() && has_no_surplus(held)
+            self.handover().is_none()
+                && self.is_set_up_for(key)
+                && held.options == self.wanted_options()
+                && has_no_surplus(held)
         })
     }
 
@@ -102,13 +107,13 @@ impl Session {
         } else if self.spare_backoff > 0 && !self.is_running() {
             self.spare_backoff = BACKOFF_AFTER_UNUSED_SPARE;
         }
-        let is_one_kernel = self.tallies[key].request.extent == Extent::OneKernel
-            && self.tallies[key].request.backend.api().has_ranges();
+        let is_one_kernel = self.is_one_kernel(key);
         let extent =
             if is_one_kernel && !self.is_running() { Extent::OneKernel } else { Extent::AnyWork };
         let is_set_up = self.hardware_that_serves(key).is_some();
         let usable = self.hardware.as_ref().filter(|_| is_set_up || self.may_change_group(key));
         let keeps_extent = match usable.map(|held| held.extent) {
+            Some(_) if self.is_sampling() => true,
             Some(Extent::AnyWork) if extent == Extent::OneKernel => {
                 !self.try_switch_to_auto_ranges()
             }
@@ -119,13 +124,22 @@ impl Session {
             self.release()?;
             self.open(target, Some(key), extent)?;
         }
-        self.tallies[key].is_padded |= is_one_kernel
+        self.tallies[key].is_padded |= self.needs_auto_ranges(key)
             && self.hardware.as_ref().is_some_and(|held| held.extent == Extent::AnyWork);
         // A collection above may have failed for this tally, which then stays lost.
         if self.tallies[key].is_active() {
             self.tallies[key].phase = Phase::Running;
         }
         self.begin_interval().map(|()| self.begin_call(key))
+    }
+
+    fn is_one_kernel(&self, key: Key) -> bool {
+        let request = &self.tallies[key].request;
+        request.extent == Extent::OneKernel && request.backend.api().has_ranges()
+    }
+
+    pub(super) fn needs_auto_ranges(&self, key: Key) -> bool {
+        self.is_one_kernel(key) && !self.is_sampling()
     }
 
     /// Whether this joining tally is alone, and has another group of the hardware's set-up.
@@ -157,10 +171,6 @@ impl Session {
             self.switches = (count + 1, Instant::now());
         }
         is_allowed
-    }
-
-    pub fn poll(&mut self) -> Result<()> {
-        self.hardware.as_mut().map_or(Ok(()), |hardware| hardware.collector.poll())
     }
 
     pub fn update(&mut self) -> Result<()> {
@@ -201,6 +211,7 @@ impl Session {
     pub fn release(&mut self) -> Result<()> {
         self.end_interval()?;
         self.collect()?;
+        self.is_handing_over = self.is_wanted() && self.handover().is_some();
         self.hardware = None;
         Ok(())
     }
@@ -217,12 +228,21 @@ impl Session {
 
     /// Releases the hardware for a context that is about to end.
     pub fn suspend(&mut self) -> Result<()> {
+        if self.is_sampling() {
+            self.follow_work();
+            return Ok(());
+        }
         self.claim = None;
         self.release()
     }
 
     /// Lets suspended tallies go on in a new context.
-    pub fn resume(&mut self, target: Target) -> Result<()> {
+    pub fn resume(&mut self, context: Context) -> Result<()> {
+        if self.follows_work() {
+            self.follow(context, true);
+            return Ok(());
+        }
+        let target = Target::Context(context);
         self.claim = Some(target);
         self.open(target, None, Extent::AnyWork)?;
         self.begin_interval()
@@ -235,7 +255,12 @@ impl Session {
         Ok(())
     }
 
-    fn open(&mut self, target: Target, newcomer: Option<Key>, extent: Extent) -> Result<()> {
+    pub(super) fn open(
+        &mut self,
+        target: Target,
+        newcomer: Option<Key>,
+        extent: Extent,
+    ) -> Result<()> {
         // The target decides the backend, so all members have the same.
         let Some(last) = self.members(newcomer).last() else { return Ok(()) };
         let (backend, group) = (last.request.backend, last.request.group.clone());
@@ -243,10 +268,15 @@ impl Session {
         let names = Vec::from_iter(metrics.iter().cloned());
         log::debug!("GPU {}: setting up {}", self.device, names.join(", "));
         let (counted, options) = (backend.expand(&names).counted, self.wanted_options());
-        let setup = Setup { target, metrics: &counted, options, extent, group: group.as_ref() };
+        let mut setup = Setup { target, metrics: &counted, options, extent, group: group.as_ref() };
+        if std::mem::take(&mut self.is_handing_over) {
+            setup.options.sampling = Sampling::Never;
+        }
+        let collector = backend.open(setup)?;
+        self.follows_work &= collector.is_sampler();
         self.hardware = Some(Hardware {
-            collector: backend.open(setup)?,
-            extent,
+            extent: if collector.is_sampler() { Extent::AnyWork } else { extent },
+            collector,
             group,
             patches_kernels: names.iter().any(|name| patches_kernels(name)),
             options,
@@ -261,6 +291,7 @@ impl Session {
     }
 
     pub fn begin_interval(&mut self) -> Result<()> {
+        self.hand_over_if_due()?;
         let is_full = |held: &Hardware| !held.collector.has_room(held.owners.len());
         if self.is_running() && self.hardware.as_ref().is_some_and(is_full) {
             self.collect()?;

@@ -39,7 +39,7 @@ impl Session {
 
     pub fn join_while_idle(&mut self, key: Key, target: Target) -> bool {
         let can = self.can_ignore_open_interval(key)
-            && self.tallies[key].request.extent == Extent::AnyWork
+            && !self.needs_auto_ranges(key)
             && self.claim == Some(target)
             && self.hardware_that_serves(key).is_some_and(|held| held.target == target);
         if can {
@@ -83,8 +83,9 @@ impl Session {
     /// Whether to open a spare interval after this tally's stop, so that a start needs no hardware.
     pub(super) fn is_spare_interval_worthwhile_after(&self, key: Key) -> bool {
         self.spare_backoff == 0
+            && self.handover().is_none()
             && !self.is_running()
-            && self.tallies[key].request.extent == Extent::AnyWork
+            && !self.needs_auto_ranges(key)
             && self.idle_hardware().is_some_and(|held| {
                 self.tallies[key].can_ignore_idling_since(held.last_used)
                     && held.collector.has_room(held.owners.len())
@@ -93,7 +94,7 @@ impl Session {
 
     /// Whether this start follows a stop or pause with neither work nor a collection between them.
     pub(super) fn would_have_used_a_spare_interval(&self, key: Key) -> bool {
-        self.tallies[key].request.extent == Extent::AnyWork
+        !self.needs_auto_ranges(key)
             && self.idle_hardware().is_some_and(|held| {
                 held.began.is_none()
                     && !held.owners.is_empty()

@@ -5,6 +5,7 @@
 
 mod hardware;
 mod idle;
+mod sampler;
 #[cfg(test)]
 mod tests;
 
@@ -69,6 +70,10 @@ pub struct Session {
     hardware: Option<Hardware>,
     /// What the active tallies count. `None` between the end of their context and the next one.
     claim: Option<Target>,
+    /// The sampler's context is only a guess, or it has none: the next launch decides.
+    follows_work: bool,
+    /// The sampler is to make way, so the next set-up uses ranges.
+    is_handing_over: bool,
     /// The context was destroyed under a live profiler. CUPTI cannot use this GPU again.
     is_unusable: bool,
     has_failed: bool,
@@ -98,6 +103,8 @@ impl Session {
             tallies: SlotMap::default(),
             hardware: None,
             claim: None,
+            follows_work: false,
+            is_handing_over: false,
             is_unusable: false,
             has_failed: false,
             launches: Launches::default(),
@@ -220,10 +227,6 @@ impl Session {
         }
     }
 
-    pub fn next_poll(&self) -> Option<Instant> {
-        self.hardware.as_ref()?.collector.next_poll()
-    }
-
     /// Whether some of this tally's counts are still in the hardware.
     pub fn owes(&self, key: Key) -> bool {
         let mut owners = self.hardware.iter().flat_map(|hardware| &hardware.owners);
@@ -236,6 +239,10 @@ impl Session {
     }
 
     pub fn claim(&mut self, target: Target) -> Result<()> {
+        self.follows_work &= self.is_active();
+        if self.follows_work {
+            self.retarget(target);
+        }
         self.check_claim(target)?;
         self.claim = Some(target);
         Ok(())

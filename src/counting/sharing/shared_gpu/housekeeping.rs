@@ -3,14 +3,17 @@
 use std::time::{Duration, Instant};
 
 use super::SharedGpu;
-use crate::counting::backend::Target;
+use crate::counting::backend::{Handover, Target};
 use crate::counting::sharing::session::Session;
 use crate::counting::sharing::wait_limit::WaitLimit;
 use crate::error::{ErrorKind, Result};
+use crate::nvidia::cupti::callbacks;
 use crate::os::process;
 
 /// How long the hardware stays set up after a stop. Giving it back takes another 15 ms.
 const LINGER: Duration = Duration::from_millis(400);
+/// For how long launches are held, so that the GPU idles before a newcomer's first kernel.
+const URGENT_WAIT: WaitLimit = WaitLimit::Holding(Duration::from_millis(80));
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Housekeeping {
@@ -79,12 +82,11 @@ impl SharedGpu {
         }
         let session = self.session.lock();
         let is_idle = session.idle_since().is_some();
-        let needs_polling = session.next_poll().is_some();
+        let is_sampling = session.is_sampling();
         drop(session);
-        if needs_polling {
-            return self.wake_background_thread();
-        }
-        if is_idle {
+        if is_sampling {
+            self.wake_background_thread()?;
+        } else if is_idle {
             self.claim_slot();
             // Without callbacks, a device reset under lingering hardware would end all counting.
             if self.gate.context().is_none() || self.wake_background_thread().is_err() {
@@ -99,7 +101,7 @@ impl SharedGpu {
         if process::is_exiting() {
             return Ok(());
         }
-        let released = if self.gate.context().is_some() {
+        let released = if self.gate.context().is_some() || self.session.lock().is_sampling() {
             Ok(self.release_if_idle_for(Duration::ZERO))
         } else {
             self.release_without_callbacks()
@@ -126,13 +128,49 @@ impl SharedGpu {
     }
 
     fn release_if_idle_for(&self, time: Duration) -> Housekeeping {
-        if !self.session.lock().has_been_idle_for(time) {
+        let mut session = self.session.lock();
+        if session.is_sampling() {
+            // A failure marks the tallies as lost, so their next read reports it.
+            let _ = self.tend(&mut session, |session| session.release_if_idle_for(time));
+        }
+        if !session.has_been_idle_for(time) {
             return Housekeeping::Done;
         }
+        drop(session);
         self.attempt(|session| session.release_if_idle_for(time))
     }
 
+    fn poll_sampler(&self) {
+        let mut session = self.session.lock();
+        if session.next_poll().is_some_and(|due| due <= Instant::now()) {
+            // A failure marks the tallies as lost, so their next read reports it.
+            let _ = self.tend(&mut session, Session::poll);
+        }
+        let Some(handover) = session.handover() else { return };
+        let is_wanted = session.is_wanted();
+        drop(session);
+        if !is_wanted {
+            return self.release_at_once();
+        }
+        if self.gate.context().is_none() {
+            self.claim_slot();
+        }
+        // Without the gate, launches would go uncounted meanwhile. The next cut then hands over.
+        if self.gate.context().is_some() && !callbacks::is_shared() {
+            let wait =
+                if handover == Handover::Urgent { URGENT_WAIT } else { WaitLimit::HOUSEKEEPING };
+            if let Err(error) = self.with_idle_gpu(wait, Session::update) {
+                log::debug!("GPU {}: the sampler goes on, as {error}", self.device);
+            }
+        }
+    }
+
     pub(super) fn wake_background_thread(&'static self) -> Result<()> {
+        // The sampler's next poll sees to everything else too.
+        let next_poll = self.session.lock().next_poll();
+        if next_poll.is_some_and(|poll| self.background.is_due_by(poll)) {
+            return Ok(());
+        }
         self.background.wake(|| self.do_housekeeping())
     }
 
@@ -141,10 +179,7 @@ impl SharedGpu {
         if process::is_exiting() {
             return None;
         }
-        let is_poll_due = self.session.lock().next_poll().is_some_and(|due| due <= Instant::now());
-        if is_poll_due {
-            self.attempt(Session::poll);
-        }
+        self.poll_sampler();
         let retry =
             Instant::now() + self.release_if_idle_for(LINGER).retry_in().unwrap_or_default();
         let slot_lapses = self.usage.lapses();

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::{IdleGpu, SharedGpu};
-use crate::counting::backend::Target;
+use crate::counting::backend::{Target, warn_of_second_context};
 use crate::counting::sharing::session::{Session, SideEffect};
 use crate::counting::sharing::wait_limit::WaitLimit;
 use crate::error::Result;
@@ -12,6 +12,8 @@ use crate::nvidia::cuda::Context;
 
 /// How long a launch or a graph's instantiation waits for the GPU to leave a `sass` range.
 const PATCH_WAIT: WaitLimit = WaitLimit::Limited(Duration::from_secs(1));
+/// How long a launch in another context waits for the counted one, whose work may need it.
+const HANDOVER_WAIT: WaitLimit = WaitLimit::Limited(Duration::from_secs(2));
 
 /// Keeps the GPU idle and outside any range. Its drop begins the next interval.
 pub struct RangeGap {
@@ -84,13 +86,30 @@ impl SharedGpu {
         }
     }
 
-    /// Goes on counting in the context that is about to get work.
-    pub fn resume(&self, context: Result<Context>) {
+    /// Whether a launch in the context at this address concerns `before_work_in`.
+    pub fn minds_work_in(&self, address: usize) -> bool {
+        self.awaits_context.load(Ordering::SeqCst)
+            || (self.samples_a_context.load(Ordering::SeqCst)
+                && self.gate.context().is_some_and(|counted| counted != address))
+    }
+
+    /// Goes on counting in this context if the last one is gone, or else keeps its work out.
+    pub fn before_work_in(&'static self, context: Result<Context>) {
         let mut session = self.session.lock();
-        if session.is_suspended() {
+        if session.is_suspended() || session.follows_work() {
             self.gate.watch(context.as_ref().ok().map(|context| context.address));
             // A failure marks the tallies as lost, so their next read reports it.
-            let _ = self.operate(&mut session, |session| session.resume(Target::Context(context?)));
+            let _ = self.operate(&mut session, |session| session.resume(context?));
+            drop(session);
+            let _ = self.wake_background_thread();
+        } else if session.is_sampling() && session.target() != context.ok().map(Target::Context) {
+            session.demand_handover();
+            drop(session);
+            if self.with_idle_gpu(HANDOVER_WAIT, Session::update).is_err_and(|it| it.is_conflict())
+            {
+                self.samples_a_context.store(false, Ordering::SeqCst);
+                warn_of_second_context(self.device);
+            }
         }
     }
 }

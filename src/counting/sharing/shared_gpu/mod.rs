@@ -50,9 +50,12 @@ pub struct SharedGpu {
     /// Held throughout `with_idle_gpu`. It holds our lease on the subscriber slot, if we have one.
     access: Mutex<Option<Lease>>,
     background: BackgroundThread,
-    /// A copy of `Session::is_suspended` that every launch can afford to check.
-    is_suspended: AtomicBool,
-    /// A copy of whether the session has a [`SideEffect`](super::session::SideEffect), as above.
+    /// Whether the next launch on this GPU decides which context is counted. It is a copy of the
+    /// session's state, which every launch can afford to check.
+    awaits_context: AtomicBool,
+    /// Whether the sampler counts for one context, as above.
+    samples_a_context: AtomicBool,
+    /// Whether the session has a [`SideEffect`](super::session::SideEffect), as above.
     has_side_effect: AtomicBool,
     usage: Usage,
     was_used: AtomicBool,
@@ -103,7 +106,8 @@ impl SharedGpu {
             callbacks,
             access: Mutex::new(None),
             background: BackgroundThread::default(),
-            is_suspended: AtomicBool::new(false),
+            awaits_context: AtomicBool::new(false),
+            samples_a_context: AtomicBool::new(false),
             has_side_effect: AtomicBool::new(false),
             usage: Usage::default(),
             was_used: AtomicBool::new(false),
@@ -114,8 +118,13 @@ impl SharedGpu {
         self.was_used.load(Ordering::SeqCst)
     }
 
-    pub fn is_suspended(&self) -> bool {
-        self.is_suspended.load(Ordering::SeqCst)
+    /// Copies the part of the session's state that launches check.
+    fn publish(&self, session: &Session) {
+        let has_context = session.held_target().and_then(Target::context).is_some();
+        let awaits_context = session.is_suspended() || session.follows_work();
+        self.awaits_context.store(awaits_context, Ordering::SeqCst);
+        self.samples_a_context.store(session.is_sampling() && has_context, Ordering::SeqCst);
+        self.has_side_effect.store(session.side_effect().is_some(), Ordering::SeqCst);
     }
 
     /// Runs one of the session's `_while_idle` functions, which need no hardware. Returns whether
@@ -124,7 +133,7 @@ impl SharedGpu {
         let mut session = self.session.lock();
         let is_done = edit(&mut session);
         if is_done {
-            self.has_side_effect.store(session.side_effect().is_some(), Ordering::SeqCst);
+            self.publish(&session);
             self.note_use();
         }
         is_done
@@ -170,6 +179,7 @@ impl SharedGpu {
             graphs::look();
         }
         loop {
+            self.follow_caller()?;
             let target = self.session.lock().target();
             let context = target.and_then(Target::context);
             if context.is_some() {
@@ -204,12 +214,23 @@ impl SharedGpu {
                     return Ok((IdleGpu { hold, _access: access, _current: current }, session));
                 }
                 // The context is gone.
+                Some(Ok(None)) if session.is_sampling() => session.follow_work(),
                 Some(Ok(None)) if session.held_target().is_some() => session.abandon(),
                 Some(Ok(None)) => return Err(context_lost_at_start(self.device)),
                 Some(Err(error)) if error.is_conflict() => return Err(error),
                 Some(Err(error)) => return self.operate(&mut session, |_| Err(error)),
             }
         }
+    }
+
+    /// Until a launch shows which context gets the work, the sampler waits for the caller's.
+    fn follow_caller(&self) -> Result<()> {
+        if self.session.lock().follows_work()
+            && let Some(context) = Context::in_use_on(self.device)?
+        {
+            self.session.lock().follow(context, false);
+        }
+        Ok(())
     }
 
     fn operate<T>(
@@ -231,13 +252,21 @@ impl SharedGpu {
         launches.has_gap |= is_shared;
         let may_add_ours = is_only_caller() || (callbacks::tenure().is_some() && !is_shared);
         session.note(Launches { may_add_ours, ..launches }, idle);
+        self.tend(session, work)
+    }
+
+    /// Runs `work` whatever the GPU is doing, which only the sampler allows.
+    fn tend<T>(
+        &self,
+        session: &mut Session,
+        work: impl FnOnce(&mut Session) -> Result<T>,
+    ) -> Result<T> {
         // Adding up thousands of regions can outlast `EXIT_WAIT_SECONDS`, so the exit must wait.
         let _busy = process::Busy::begin();
         IS_OPERATING.set(true);
         scopeguard::defer!(IS_OPERATING.set(false));
         let outcome = work(session).map_err(|error| session.fail(error));
-        self.is_suspended.store(session.is_suspended(), Ordering::SeqCst);
-        self.has_side_effect.store(session.side_effect().is_some(), Ordering::SeqCst);
+        self.publish(session);
         outcome
     }
 

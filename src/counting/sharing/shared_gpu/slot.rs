@@ -124,16 +124,16 @@ impl SharedGpu {
             return Interest::Required;
         }
         let has_context = session.target().and_then(Target::context).is_some();
-        if !has_context || self.callbacks == Callbacks::Off {
+        if !(has_context || session.follows_work()) || self.callbacks == Callbacks::Off {
             return Interest::None;
         }
         let (is_recent, has_several_threads) =
             (self.usage.is_recent(), session.has_several_threads());
-        if self.callbacks == Callbacks::On
-            || session.is_lingering()
-            || session.is_batching()
-            || (has_several_threads && is_recent)
-        {
+        // The sampler loses nothing in a device reset, nor of launches during a cut.
+        let is_sampling = session.is_sampling();
+        let is_at_risk =
+            session.is_lingering() || session.is_batching() || (has_several_threads && is_recent);
+        if self.callbacks == Callbacks::On || (is_at_risk && !is_sampling) {
             return Interest::Required;
         }
         // The slot is cheap to keep if every tracer can still get it. Otherwise only repeated reads
@@ -141,7 +141,10 @@ impl SharedGpu {
         let tracers_can_get_in = tracers::are_all_seen() || callbacks::is_shared();
         let is_useful = self.usage.is_under_way()
             || (is_recent && self.usage.reads.load(Ordering::SeqCst) > 1)
-            || (tracers_can_get_in && (is_recent || has_several_threads))
+            || is_at_risk
+            // The sampler needs it to notice launches in other contexts, and to hand over.
+            || (tracers_can_get_in && (is_recent || has_several_threads || is_sampling))
+            || session.handover().is_some()
             // To notice graph launches, which `sass` counters miss.
             || (session.patches_kernels() && session.is_wanted());
         if is_useful { Interest::Optional } else { Interest::None }

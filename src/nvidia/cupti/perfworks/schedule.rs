@@ -60,7 +60,7 @@ impl Schedule {
                     }
                 );
                 match added {
-                    Err(error) if error.is_nvperf(NVPA_STATUS_NOT_SUPPORTED) => return Ok(None),
+                    Err(error) if error.has_status(NVPA_STATUS_NOT_SUPPORTED) => return Ok(None),
                     added => added?,
                 };
                 call!(api, NVPW_RawMetricsConfig_EndPassGroup { pRawMetricsConfig: object })?;

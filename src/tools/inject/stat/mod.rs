@@ -21,7 +21,7 @@ use super::Tool;
 use super::job::{Breakdown, Contender, Job};
 use super::mailbox::Outbox;
 use super::ranges::Range;
-use crate::counting::backend::Options;
+use crate::counting::backend::{Options, Sampling};
 use crate::counting::hooks::{self, Observer};
 use crate::counting::runtime::Runtime;
 use crate::counting::sharing::{CaptureState, captures};
@@ -88,6 +88,11 @@ impl Stat {
                 Scope::Kernel
             }
         };
+        let sampling = match scope {
+            _ if pass.is_some() || records_launches => Sampling::Never,
+            Scope::Total => Sampling::UnlessBusy,
+            _ => Sampling::WherePossible,
+        };
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             scope,
@@ -95,7 +100,7 @@ impl Stat {
             barred,
             records_launches,
             outbox: OnceLock::new(),
-            options: Options { pass, ..Options::BATCHED },
+            options: Options { pass, sampling, ..Options::BATCHED },
             is_always_on: job.is_on_from_start,
             runtime: OnceLock::new(),
             gpus: PerGpu::default(),

@@ -1,0 +1,64 @@
+//! The default backend: the sampler wherever it gives the same answer as ranges, and else ranges.
+
+use std::sync::OnceLock;
+
+use super::range::RangeBackend;
+use super::sampled::SampledBackend;
+use super::{Backend, Collector, Setup};
+use crate::config::CounterApi;
+use crate::error::Result;
+use crate::events::catalog::Catalog;
+use crate::nvidia::cupti::metrics::Chip;
+
+pub struct AutoBackend {
+    ranges: RangeBackend,
+    /// The chip as the sampler knows it, or why there is no sampler.
+    chip: Result<Chip>,
+    /// Loaded on first use, which listing does not pay for.
+    sampler: OnceLock<Result<SampledBackend>>,
+}
+
+impl AutoBackend {
+    pub fn new(ranges: RangeBackend, chip: Result<Chip>) -> Self {
+        Self { ranges, chip, sampler: OnceLock::new() }
+    }
+
+    fn sampler(&self) -> Result<&SampledBackend> {
+        let load = || self.chip.clone().and_then(SampledBackend::new);
+        self.sampler.get_or_init(load).as_ref().map_err(Clone::clone)
+    }
+}
+
+impl Backend for AutoBackend {
+    fn api(&self) -> CounterApi {
+        self.ranges.api()
+    }
+
+    fn catalog(&self) -> &Catalog {
+        self.ranges.catalog()
+    }
+
+    fn open(&self, setup: Setup) -> Result<Box<dyn Collector>> {
+        let device = setup.target.device();
+        match self.sampler().and_then(|sampler| sampler.stand_in(&setup)) {
+            Ok(collector) => {
+                log::debug!("GPU {device}: the sampler counts");
+                Ok(collector)
+            }
+            Err(why) => {
+                log::debug!("GPU {device}: {} counts, as {why}", self.api());
+                self.ranges.open(setup)
+            }
+        }
+    }
+
+    fn check_fast_reads(&self, metrics: &[String], device: Option<usize>) -> Result<()> {
+        let sampler = self.sampler()?;
+        sampler.check_stand_in(&self.expand(metrics).counted)?;
+        device.map_or(Ok(()), |device| sampler.check_solitude(device))
+    }
+
+    fn combine_passes(&self, sums: &[&[u64]], metrics: &[String]) -> Result<Vec<f64>> {
+        self.ranges.combine_passes(sums, metrics)
+    }
+}

@@ -1,0 +1,80 @@
+//! Counting with the sampler, which counts the whole GPU and never pauses. The host ends a sample
+//! at each cut, and an interval is the sum of its samples.
+
+mod collector;
+mod neighbours;
+mod recipe;
+mod samples;
+
+use collector::SampledCollector;
+pub use collector::warn_of_second_context;
+use neighbours::Watch;
+use recipe::Recipe;
+
+use super::{Backend, Collector, Sampling, Setup};
+use crate::config::CounterApi;
+use crate::error::{ErrorKind, Result};
+use crate::events::catalog::Catalog;
+use crate::nvidia::cuda::PrimaryHold;
+use crate::nvidia::cupti::metrics::Chip;
+
+pub struct SampledBackend {
+    chip: Chip,
+    catalog: Catalog,
+}
+
+impl SampledBackend {
+    pub fn new(chip: Chip) -> Result<Self> {
+        Ok(Self { catalog: Catalog::of_chip(&chip)?, chip })
+    }
+
+    /// Fails, with the reason, unless the sampler would give what ranges give for these metrics
+    /// on a GPU that this process has to itself.
+    pub fn check_stand_in(&self, metrics: &[String]) -> Result<()> {
+        Recipe::standing_in(&self.catalog, metrics).map(drop)
+    }
+
+    /// Fails, with the reason, unless this process has the GPU to itself, and can tell if it stays so.
+    pub fn check_solitude(&self, device: usize) -> Result<()> {
+        Watch::begin(device, false, recipe::has_switch_counter(&self.catalog)).map(drop)
+    }
+
+    /// Opens the sampler in place of ranges. Fails, with the reason, if its values could differ.
+    pub fn stand_in(&self, setup: &Setup) -> Result<Box<dyn Collector>> {
+        let refusal = |why: &str| Err(ErrorKind::Unsupported.because(why));
+        let (device, context) = (setup.target.device(), setup.target.context());
+        match setup.options.sampling {
+            Sampling::Never => return refusal("this way of measuring needs ranges"),
+            Sampling::UnlessBusy if recipe::may_fill_the_buffer(setup.metrics) => {
+                return refusal("ranges cost less for such counters, if they are seldom read");
+            }
+            Sampling::UnlessBusy | Sampling::WherePossible => {}
+        }
+        let recipe = Recipe::standing_in(&self.catalog, setup.metrics)?;
+        if let Some(context) = context
+            && PrimaryHold::take_if_primary(context)?.is_none()
+        {
+            return refusal("the context is of the program's own making, and is counted alone");
+        }
+        let watch = Watch::begin(device, context.is_some(), recipe.has_switch_counter)?;
+        Ok(Box::new(SampledCollector::open(&self.chip, setup.target, recipe, Some(watch))?))
+    }
+}
+
+impl Backend for SampledBackend {
+    fn api(&self) -> CounterApi {
+        CounterApi::Sampled
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    fn open(&self, Setup { target, metrics, .. }: Setup) -> Result<Box<dyn Collector>> {
+        Ok(Box::new(SampledCollector::open(&self.chip, target, Recipe::as_named(metrics), None)?))
+    }
+
+    fn check_fast_reads(&self, _: &[String], _: Option<usize>) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! What the sampler counts, so that its values mean what those of ranges do.
+
+use std::time::Duration;
+
+use crate::counting::backend::Extent;
+use crate::error::{ErrorKind, Result};
+use crate::events::catalog::Catalog;
+use crate::events::event::{is_of_memory, patches_kernels};
+use crate::events::form::{DURATION, Form};
+use crate::events::name::EventName;
+
+/// The cycles that the GPU spends on switching between contexts.
+pub const SWITCH_CYCLES: &str = "gpu__gr_cycles_active_cmd_ctxsw.sum";
+
+const CLOCKS: [&str; 3] = ["gr__cycles_active.avg", "gr__cycles_elapsed.avg", DURATION];
+
+/// Counters that give the same counts and leave more room in the sampler's pass. They were equal
+/// on an H100, with clusters, child kernels and memsets too. Other chips have not been tried.
+const TWINS_ON_GH100: [(&str, &str); 5] = [
+    ("sm__warps_launched.sum", "sm__warps_launched_shader_cs.sum"),
+    ("sm__warps_launched.avg", "sm__warps_launched_shader_cs.avg"),
+    ("sm__warps_launched.sum.per_second", "sm__warps_launched_shader_cs.sum.per_second"),
+    ("sm__ctas_launched.sum", "gr__ctas_launched.sum"),
+    ("sm__ctas_launched.sum.per_second", "gr__ctas_launched.sum.per_second"),
+];
+
+fn has(catalog: &Catalog, metric: &str) -> bool {
+    catalog.has(&EventName { metric, ..EventName::default() })
+}
+
+pub fn has_switch_counter(catalog: &Catalog) -> bool {
+    has(catalog, SWITCH_CYCLES)
+}
+
+/// Whether a counter may overflow so often that the sampler writes records between two triggers.
+/// Those of instructions, pipes and resident warps can, depending on what shares their pass.
+pub fn may_fill_the_buffer(metrics: &[String]) -> bool {
+    const QUIET: [&str; 4] = ["_launched.", "__cycles_active.", "__cycles_elapsed.", "__time_"];
+    let is_quiet = |metric: &String| QUIET.iter().any(|part| metric.contains(part));
+    !metrics.iter().all(|metric| is_quiet(metric) || is_of_memory(metric))
+}
+
+#[derive(Default)]
+pub struct Recipe {
+    /// What the sampler is set up for.
+    pub counted: Vec<String>,
+    pub has_switch_counter: bool,
+    twins: &'static [(&'static str, &'static str)],
+    /// Whether elapsed time leaves out the cuts, as that of ranges does.
+    leaves_out_cuts: bool,
+}
+
+impl Recipe {
+    pub fn as_named(metrics: &[String]) -> Self {
+        Self { counted: metrics.to_vec(), ..Self::default() }
+    }
+
+    /// The error names the metric that is in the way.
+    pub fn standing_in(catalog: &Catalog, metrics: &[String]) -> Result<Self> {
+        let refusal = |metric, why| Err(ErrorKind::Unsupported.because(format!("{metric} {why}")));
+        for metric in metrics {
+            if patches_kernels(metric) {
+                return refusal(metric, "is counted by patching kernels, which only ranges do");
+            } else if !has(catalog, metric) {
+                return refusal(metric, "is not among the sampler's counters");
+            } else if metric.contains("__icc_") {
+                return refusal(metric, "reads less in the sampler than in ranges");
+            } else if Form::of(metric).is_none() {
+                return refusal(metric, "is no sum or rate of work, so it needs ranges");
+            }
+        }
+        if let Some(recipe) = Self::in_one_pass(catalog, metrics)? {
+            return Ok(recipe);
+        }
+        let mut fitting = metrics.len().saturating_sub(1);
+        while fitting > 0 && Self::in_one_pass(catalog, &metrics[..fitting])?.is_none() {
+            fitting -= 1;
+        }
+        let beside = if fitting == 0 { "" } else { " beside the events before it" };
+        refusal(&metrics[fitting], &format!("does not fit the sampler's pass{beside}"))
+    }
+
+    fn in_one_pass(catalog: &Catalog, metrics: &[String]) -> Result<Option<Self>> {
+        let has_switch_counter = has_switch_counter(catalog);
+        let known: &[_] = if catalog.chip.name == "GH100" { &TWINS_ON_GH100 } else { &[] };
+        for twins in [&[], known] {
+            let mut recipe =
+                Self { counted: Vec::new(), has_switch_counter, twins, leaves_out_cuts: true };
+            recipe.counted = recipe.inputs_of(metrics);
+            recipe.counted.extend(has_switch_counter.then(|| SWITCH_CYCLES.to_owned()));
+            if recipe.counted.iter().all(|metric| has(catalog, metric))
+                && catalog.fit_one_pass(&recipe.counted)?
+            {
+                return Ok(Some(recipe));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The metrics or their twins, and then the clocks if `values_from` needs them.
+    pub fn inputs_of(&self, metrics: &[String]) -> Vec<String> {
+        let twin = |metric: &String| {
+            let pair = self.twins.iter().find(|(own, _)| own == metric);
+            pair.map_or_else(|| metric.clone(), |&(_, twin)| twin.to_owned())
+        };
+        let is_timed =
+            |metric: &String| matches!(Form::of(metric), Some(Form::Elapsed | Form::PerElapsed));
+        let clocks = (self.leaves_out_cuts && metrics.iter().any(is_timed)).then_some(CLOCKS);
+        metrics.iter().map(twin).chain(clocks.into_iter().flatten().map(str::to_owned)).collect()
+    }
+
+    /// A sample lasts from trigger to trigger, which is 0.25 ms longer than a range would. So its
+    /// elapsed time is cut down to the host's time between the cuts, or for a kernel to the GPU's
+    /// busy time.
+    pub fn values_from(
+        metrics: &[String],
+        mut inputs: Vec<f64>,
+        between_cuts: Duration,
+        extent: Extent,
+    ) -> Vec<f64> {
+        let &[busy_cycles, cycles, nanoseconds] = &inputs.split_off(metrics.len())[..] else {
+            return inputs;
+        };
+        let open = if extent == Extent::OneKernel { 0.0 } else { between_cuts.as_nanos() as f64 };
+        let share = (open / nanoseconds).max(busy_cycles / cycles).clamp(f64::EPSILON, 1.0);
+        for (metric, value) in metrics.iter().zip(&mut inputs) {
+            match Form::of(metric) {
+                Some(Form::Elapsed) => *value *= share,
+                Some(Form::PerElapsed) => *value /= share,
+                _ => {}
+            }
+        }
+        inputs
+    }
+}

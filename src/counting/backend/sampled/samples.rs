@@ -1,0 +1,127 @@
+//! Sorts the sampler's samples into intervals.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use super::neighbours::Watch;
+use super::recipe::{Recipe, SWITCH_CYCLES};
+use crate::error::{Error, ErrorKind, Result};
+use crate::nvidia::cupti::metrics::Chip;
+use crate::nvidia::cupti::sampling::Sampler;
+use crate::nvidia::cupti::totals::{Evaluator, Totals};
+
+const SILENCE_LIMIT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Interval {
+    /// Its samples that are still in the sampler's image.
+    samples: Vec<usize>,
+    /// The sum of those that had to leave the image.
+    spilt: Option<Totals>,
+    /// The host's time from the end of its first cut to the beginning of its last.
+    pub time: Duration,
+    pub doubt: Option<Error>,
+    pub has_switched: bool,
+}
+
+/// A sample that has been triggered, and not yet decoded.
+struct Awaited {
+    /// `None` for one that no event set wants.
+    interval: Option<usize>,
+    time: Range<Instant>,
+}
+
+pub struct Samples {
+    sampler: Sampler,
+    pub evaluator: Evaluator,
+    pub intervals: Vec<Interval>,
+    awaited: VecDeque<Awaited>,
+    last_cut: Instant,
+    /// `SWITCH_CYCLES`, if it is counted.
+    switch_counter: Option<[String; 1]>,
+    /// `None` if the whole GPU is to be counted.
+    pub watch: Option<Watch>,
+}
+
+impl Samples {
+    pub fn begin(device: usize, chip: &Chip, recipe: &Recipe) -> Result<Self> {
+        Ok(Self {
+            evaluator: Evaluator::new(chip, None)?,
+            sampler: Sampler::begin(device, chip, &recipe.counted)?,
+            intervals: Vec::new(),
+            awaited: VecDeque::new(),
+            last_cut: Instant::now(),
+            switch_counter: recipe.has_switch_counter.then(|| [SWITCH_CYCLES.to_owned()]),
+            watch: None,
+        })
+    }
+
+    /// Ends a sample, which belongs to that interval.
+    pub fn cut(&mut self, interval: Option<usize>) -> Result<()> {
+        self.sampler.trigger()?;
+        let began = std::mem::replace(&mut self.last_cut, Instant::now());
+        self.awaited.push_back(Awaited { interval, time: began..self.last_cut });
+        Ok(())
+    }
+
+    /// Decodes every sample that has been cut. Returns the bytes of records that this took.
+    pub fn fetch(&mut self) -> Result<usize> {
+        let (mut bytes, mut last_progress) = (0, Instant::now());
+        while !self.awaited.is_empty() {
+            let known = self.sampler.completed();
+            let decoded = self.sampler.decode()?;
+            bytes += decoded;
+            (known..self.sampler.completed()).try_for_each(|index| self.file(index))?;
+            if self.sampler.is_full() {
+                self.spill()?;
+            } else if decoded > 0 {
+                last_progress = Instant::now();
+            } else {
+                self.sampler.check_for_overflow()?;
+                if last_progress.elapsed() > SILENCE_LIMIT {
+                    return Err(ErrorKind::DataLost.because("the GPU delivers no samples"));
+                }
+            }
+        }
+        Ok(bytes)
+    }
+
+    fn file(&mut self, index: usize) -> Result<()> {
+        let Awaited { interval, time } = self.awaited.pop_front().ok_or_else(|| {
+            ErrorKind::DataLost.because("the sampler delivered a sample that was not cut")
+        })?;
+        let sample = self.sampler.sample(index);
+        self.evaluator.set_device_attributes(sample)?;
+        let cycles = self.switch_counter.as_ref().map(|name| self.evaluator.evaluate(sample, name));
+        // NaN must not pass for the proof that there was no switch.
+        let has_switched = cycles.transpose()?.map(|cycles| cycles[0] != 0.0);
+        let doubt = self.watch.as_mut().and_then(|watch| watch.doubt(time, has_switched));
+        if let Some(interval) = interval.map(|interval| &mut self.intervals[interval]) {
+            interval.samples.push(index);
+            interval.doubt = interval.doubt.take().or(doubt);
+            interval.has_switched |= has_switched == Some(true);
+        }
+        Ok(())
+    }
+
+    /// Empties the image into the intervals' own sums.
+    fn spill(&mut self) -> Result<()> {
+        for interval in self.intervals.iter_mut().filter(|each| !each.samples.is_empty()) {
+            let spilt = interval.spilt.take().map_or_else(|| self.evaluator.new_totals(), Ok)?;
+            let spilt = interval.spilt.insert(spilt);
+            interval
+                .samples
+                .drain(..)
+                .try_for_each(|index| spilt.add(self.sampler.sample(index)))?;
+        }
+        self.sampler.clear();
+        Ok(())
+    }
+
+    pub fn add_to(&self, totals: &mut Totals, interval: &Interval) -> Result<()> {
+        let in_image = interval.samples.iter().map(|&index| self.sampler.sample(index));
+        let mut all = interval.spilt.iter().map(Totals::counters).chain(in_image);
+        all.try_for_each(|counters| totals.add(counters))
+    }
+}

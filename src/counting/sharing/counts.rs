@@ -1,0 +1,46 @@
+//! A tally's counts, over any number of set-ups of the hardware.
+
+use crate::counting::backend::{Collector, Extent, Sum};
+use crate::error::Result;
+use crate::events::form::Weighted;
+
+/// Raw counters are summed for as long as the collectors' series stays the same. When it changes,
+/// the sum's values are put aside, and later ones are joined to them.
+#[derive(Default)]
+pub struct Counts {
+    sum: Option<Sum>,
+    series: u64,
+    /// Over all series before this one.
+    earlier: Option<Vec<f64>>,
+    /// Over all series, this one too.
+    latest: Option<Vec<f64>>,
+}
+
+impl Counts {
+    pub fn try_clone(&self) -> Result<Self> {
+        let sum = self.sum.as_ref().map(Sum::try_clone).transpose()?;
+        Ok(Self { sum, earlier: self.earlier.clone(), latest: self.latest.clone(), ..*self })
+    }
+
+    pub fn raw_sum(&self) -> Option<Vec<u64>> {
+        self.sum.as_ref()?.raw()
+    }
+
+    /// Returns the values of `list` with these intervals added, or `None` if those have no counters.
+    pub fn add(
+        &mut self,
+        collector: &dyn Collector,
+        intervals: &[usize],
+        list: &Weighted,
+        extent: Extent,
+    ) -> Result<Option<&[f64]>> {
+        if std::mem::replace(&mut self.series, collector.series()) != self.series {
+            (self.sum, self.earlier) = (None, self.latest.clone());
+        }
+        let Some(values) = collector.add(intervals, &mut self.sum, &list.metrics, extent)? else {
+            return Ok(None);
+        };
+        let joined = self.earlier.as_ref().map(|earlier| list.join(earlier, &values));
+        Ok(Some(self.latest.insert(joined.unwrap_or(values))))
+    }
+}

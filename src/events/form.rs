@@ -1,0 +1,146 @@
+//! How a metric depends on time, and so how its values for two periods give that for both.
+//!
+//! The raw counters of the sampler and of the Range Profiler cannot be added up. So the sampler
+//! counts only metrics that have a `Form`, and another backend can take over from it at any cut.
+
+use crate::events::event::stands_still_while_idle;
+
+pub const DURATION: &str = "gpu__time_duration.sum";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    /// An amount of work.
+    Count,
+    /// Elapsed time or cycles.
+    Elapsed,
+    /// A peak of the hardware.
+    Constant,
+    /// Cycles in a second.
+    ClockRate,
+    /// A count over active cycles.
+    PerActive,
+    /// A count over elapsed time or cycles.
+    PerElapsed,
+}
+
+impl Form {
+    /// `None` for a minimum, a maximum, a ratio, a throughput, or a counter that idling advances.
+    pub fn of(metric: &str) -> Option<Self> {
+        let (base, stat, submetric) = parts(metric)?;
+        // A clock's units all tick alike, so its maximum adds up too.
+        if base.ends_with("__cycles_elapsed") || base == "gpu__time_duration" {
+            return match submetric {
+                "" => Some(Self::Elapsed),
+                "per_second" => Some(Self::ClockRate),
+                _ => None,
+            };
+        }
+        let is_work = stands_still_while_idle(base)
+            || ["gr__cycles_active", "gpu__cycles_active"].contains(&base);
+        if !is_work || base.contains("throughput") || !matches!(stat, "sum" | "avg") {
+            return None;
+        }
+        Some(match submetric {
+            "" | "peak_sustained_active" => Self::Count,
+            "peak_sustained_elapsed" => Self::Elapsed,
+            "peak_sustained" => Self::Constant,
+            "per_cycle_active" | "pct_of_peak_sustained_active" => Self::PerActive,
+            "per_second" | "per_cycle_elapsed" | "pct_of_peak_sustained_elapsed" => {
+                Self::PerElapsed
+            }
+            _ => return None,
+        })
+    }
+}
+
+fn parts(metric: &str) -> Option<(&str, &str, &str)> {
+    let (base, suffix) = metric.split_once('.')?;
+    let (stat, submetric) = suffix.split_once('.').unwrap_or((suffix, ""));
+    Some((base, stat, submetric))
+}
+
+/// A metric in proportion to this quotient's divisor, which needs no further counter.
+fn weight_of(metric: &str) -> Option<String> {
+    let (base, _, submetric) = parts(metric)?;
+    match Form::of(metric)? {
+        Form::Count | Form::Elapsed | Form::Constant => None,
+        _ if submetric == "per_second" => Some(DURATION.to_owned()),
+        Form::PerActive => Some(format!("{base}.avg.peak_sustained_active")),
+        Form::ClockRate | Form::PerElapsed => Some(format!("{base}.avg.peak_sustained_elapsed")),
+    }
+}
+
+/// A list of metrics, followed by the weights that joining two periods' values needs.
+pub struct Weighted {
+    pub metrics: Vec<String>,
+    /// For each of `metrics`, the index of its weight.
+    weights: Vec<Option<usize>>,
+}
+
+impl Weighted {
+    /// Adds no weights if a metric has no form, as the sampler then counts none of the list.
+    pub fn new(own: &[String]) -> Self {
+        let can_join = own.iter().all(|metric| Form::of(metric).is_some());
+        let mut metrics = own.to_vec();
+        let mut place = |weight: String| {
+            metrics.push(weight);
+            metrics.len() - 1
+        };
+        let place_weight = |metric: &String| weight_of(metric).filter(|_| can_join).map(&mut place);
+        let mut weights: Vec<_> = own.iter().map(place_weight).collect();
+        weights.resize(metrics.len(), None);
+        Self { metrics, weights }
+    }
+
+    pub fn join(&self, earlier: &[f64], later: &[f64]) -> Vec<f64> {
+        let value = |(index, weight): (usize, &Option<usize>)| match *weight {
+            Some(weight) if earlier[weight] + later[weight] == 0.0 => 0.0,
+            Some(weight) => {
+                (earlier[index] * earlier[weight] + later[index] * later[weight])
+                    / (earlier[weight] + later[weight])
+            }
+            None if Form::of(&self.metrics[index]) == Some(Form::Constant) => later[index],
+            None => earlier[index] + later[index],
+        };
+        self.weights.iter().enumerate().map(value).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn metrics_whose_periods_do_not_join_have_no_form() {
+        for metric in [
+            "sm__warps_launched.max",
+            "lts__t_sector_hit_rate.pct",
+            "sm__throughput.avg.pct_of_peak_sustained_elapsed",
+            "gr__cycles_idle.sum",
+            "pcie__write_bytes.sum",
+            "sm__warps_active.avg.peak_sustained_active.per_second",
+            "warps_launched",
+        ] {
+            assert_eq!(Form::of(metric), None, "{metric}");
+        }
+    }
+
+    #[test]
+    fn counts_add_up_and_quotients_are_weighted_by_their_divisors() {
+        let list = Weighted::new(
+            &[
+                "dram__bytes.sum",
+                "dram__bytes.sum.per_second",
+                "sm__warps_active.avg.pct_of_peak_sustained_active",
+                "sm__warps_active.avg.peak_sustained",
+            ]
+            .map(String::from),
+        );
+        assert_eq!(list.metrics[4..], [DURATION, "sm__warps_active.avg.peak_sustained_active"]);
+        // 100 bytes in 1 s at an occupancy of 50%, and then 3 s without work.
+        let (busy, idle) =
+            ([100.0, 100.0, 50.0, 64.0, 1e9, 640.0], [0.0, 0.0, 0.0, 64.0, 3e9, 0.0]);
+        assert_eq!(list.join(&busy, &idle), [100.0, 25.0, 50.0, 64.0, 4e9, 640.0]);
+        assert_eq!(list.join(&idle, &idle), [0.0, 0.0, 0.0, 64.0, 6e9, 0.0]);
+    }
+}

@@ -1,0 +1,88 @@
+//! The processes that use a GPU, from NVML. It needs no context, and fires no CUPTI callback.
+
+use std::ffi::{CString, c_uint};
+use std::ptr;
+use std::sync::LazyLock;
+
+use crate::error::{ErrorKind, Result};
+use crate::nvidia::cuda::Driver;
+use crate::nvidia::loader;
+use crate::nvidia::sys::nvml::*;
+use crate::nvidia::sys::{Function, Roomy, call};
+
+type Lister =
+    unsafe extern "C" fn(nvmlDevice_t, *mut c_uint, *mut nvmlProcessInfo_t) -> nvmlReturn_t;
+
+fn api() -> Result<&'static Api> {
+    static API: LazyLock<Result<Api>> = LazyLock::new(|| {
+        // SAFETY: this is NVML, which the loader pins, and the call has no arguments.
+        unsafe {
+            let api = Api::resolve(&loader::nvml()?);
+            call!(api, nvmlInit_v2()).map(|()| api)
+        }
+    });
+    API.as_ref().map_err(Clone::clone)
+}
+
+/// The GPUs that this process may open, whatever `CUDA_VISIBLE_DEVICES` says.
+pub fn gpu_count() -> Result<usize> {
+    let mut count = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { call!(api()?, nvmlDeviceGetCount_v2(&mut count)) }.map(|()| count as usize)
+}
+
+/// Who has a context on a GPU. NVML lists only processes of the caller's PID namespace.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Users {
+    Nobody,
+    OnlyThisProcess { memory_bytes: u64 },
+    Others,
+}
+
+pub struct Device {
+    api: &'static Api,
+    handle: usize,
+}
+
+impl Device {
+    /// By CUDA's ordinal.
+    pub fn get(device: usize) -> Result<Self> {
+        let (api, mut handle) = (api()?, ptr::null_mut());
+        let address = CString::new(Driver::get()?.pci_address(device)?.to_string())
+            .map_err(|cause| ErrorKind::Bug.because(cause.to_string()))?;
+        // SAFETY: the address and the handle are live.
+        unsafe { call!(api, nvmlDeviceGetHandleByPciBusId_v2(address.as_ptr(), &mut handle)) }?;
+        Ok(Self { api, handle: handle as usize })
+    }
+
+    pub fn compute_users(&self) -> Result<Users> {
+        self.users(&self.api.nvmlDeviceGetComputeRunningProcesses_v3)
+    }
+
+    pub fn graphics_users(&self) -> Result<Users> {
+        self.users(&self.api.nvmlDeviceGetGraphicsRunningProcesses_v3)
+    }
+
+    /// Asks for one entry only, as drivers disagree about an entry's size.
+    fn users(&self, list: &Function<Lister>) -> Result<Users> {
+        let mut first = Roomy::one(nvmlProcessInfo_t { pid: 0, usedGpuMemory: 0 });
+        let mut count = 1;
+        // SAFETY: the handle is NVML's, and there is room for one entry of any version.
+        match list.call(|list| unsafe { list(self.handle as _, &mut count, first.as_mut_ptr()) }) {
+            Err(error) if error.has_status(NVML_ERROR_INSUFFICIENT_SIZE) => Ok(Users::Others),
+            Err(error) => Err(error),
+            Ok(()) if count == 0 => Ok(Users::Nobody),
+            Ok(()) if first.first().pid != std::process::id() => Ok(Users::Others),
+            Ok(()) => Ok(Users::OnlyThisProcess { memory_bytes: first.first().usedGpuMemory }),
+        }
+    }
+
+    /// Of all processes, listed or not.
+    pub fn used_memory_bytes(&self) -> Result<u64> {
+        let mut memory =
+            nvmlMemory_v2_t { version: MEMORY_VERSION, total: 0, reserved: 0, free: 0, used: 0 };
+        // SAFETY: the handle is NVML's, and the struct is of the version that it names.
+        unsafe { call!(self.api, nvmlDeviceGetMemoryInfo_v2(self.handle as _, &mut memory)) }?;
+        Ok(memory.used)
+    }
+}
