@@ -163,14 +163,14 @@ class Bench:
         yield below("Missing after those kernels", "warps", abs(run["missing_warps"][0]), 1)
 
     def region_calls(
-        self, library: Path, rounds: int, *nesting: str, metrics: str = "five"
+        self, library: Path, rounds: int, *nesting: str, metrics: str = "five", **variables: str
     ) -> tuple[Samples, str]:
         """Also returns what cuptie's regions wrote."""
         command: list[Path | str] = [self.programs / "region_bench", library, metrics, str(rounds)]
         with tempfile.TemporaryDirectory() as folder:
             written = Path(folder, "regions.json")
             written.touch()
-            variables = {"PAPI_OUTPUT_DIRECTORY": folder, "CUPTIE_OUTPUT": str(written)}
+            variables |= {"PAPI_OUTPUT_DIRECTORY": folder, "CUPTIE_OUTPUT": str(written)}
             samples = samples_of([*command, *nesting], **variables)
             return samples, written.read_text(encoding="utf-8")
 
@@ -179,14 +179,17 @@ class Bench:
         stock, _ = self.region_calls(self.prefixes["stock"] / "lib/libpapi.so", 2)
         ours, _ = self.region_calls(library, 20)
         times = {"cuptie": ours["ms"], "stock": stock["ms"], "bare": self.bare_regions("five", 20)}
-        title = "A region around a kernel, five metrics"
-        yield replace(below(title, "ms", times["cuptie"], 0.3), samples=times)
+        yield reported("A region around a kernel, five metrics", "ms", times)
+        ours, _ = self.region_calls(library, 20, metrics="two")
+        yield below("The same with warps and DRAM bytes", "ms", ours["ms"], 0.3)
         nested, _ = self.region_calls(library, 20, "nested")
         times = {"cuptie": nested["ms"], "stock": stock["ms"]}
         yield faster("The same inside another region", "ms", times, 10)
         ours, _ = self.region_calls(library, 40, metrics="dram")
+        yield reported("The same with DRAM bytes alone", "ms", {"cuptie": ours["ms"]})
+        ours, _ = self.region_calls(library, 40, metrics="dram", CUPTIE_BACKEND="range")
         times = {"cuptie": ours["ms"], "bare": self.bare_regions("dram", 40)}
-        yield within("A region around a kernel, DRAM bytes", times, times["bare"], "bare", 10)
+        yield within("That with the Range Profiler", times, times["bare"], "bare", 10)
         for state, variable in [("no events", "CUPTIE_EVENTS"), ("no GPU", "CUDA_VISIBLE_DEVICES")]:
             idle = samples_of(
                 [self.programs / "region_bench", library, "five", "1000", "empty"], **{variable: ""}

@@ -27,6 +27,7 @@ fn counts_only_work(metric: &str) -> bool {
     let has_any = |parts: &[&str]| parts.iter().any(|part| metric.contains(part));
     let is_work = match metric.split_once("__") {
         Some(_) if is_of_memory(metric) => has_any(&TRAFFIC),
+        Some(("gr", counter)) => counter.starts_with("ctas_"),
         Some((unit, _)) => SM_UNITS.contains(&unit),
         None => metric.starts_with("flops_"),
     };

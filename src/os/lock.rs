@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{FlockOperation as Operation, flock};
 
@@ -24,6 +25,21 @@ impl FileLock {
             Access::Exclusive => flock(&file, Operation::NonBlockingLockExclusive)?,
         }
         Ok(Self(file))
+    }
+
+    /// As `take`, and tries again for this long.
+    pub fn take_within(path: &Path, access: Access, time: Duration) -> io::Result<Self> {
+        let began = Instant::now();
+        loop {
+            match Self::take(path, access) {
+                Err(cause)
+                    if cause.kind() == io::ErrorKind::WouldBlock && began.elapsed() < time =>
+                {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                taken => return taken,
+            }
+        }
     }
 }
 

@@ -351,3 +351,21 @@ fn the_python_in_an_old_release_does_not_end_the_process() {
     assert_has(&text(Command::new("locale").arg("charmap").env_clear().envs(odd), 0), &["EUC-JP"]);
     assert_has(&text(list().envs(odd), 0), &["sm__warps_launched"]);
 }
+
+#[test]
+fn plan_and_describe_say_which_event_keeps_a_list_from_the_fast_read() {
+    let plan = |events: &str| text(&mut on_h100(&["plan", "-e", events]), 0);
+    assert_has(&plan(FIVE_METRICS), &["# Fast reads"]);
+    let slow = plan("dram__bytes_read.sum,sm__warps_launched.max");
+    assert_has(&slow, &["# Slow reads: sm__warps_launched.max is no sum or rate"]);
+    let described = |name| rows(&mut on_h100(&["describe", name])).remove(0);
+    assert_eq!(described("gr__ctas_launched.sum")["fast_read"], true);
+    assert_eq!(described(FMAS)["fast_read"], false);
+    assert_has(described(FMAS)["slow_because"].as_str().unwrap(), &[FMAS, "patching kernels"]);
+}
+
+#[test]
+fn the_default_group_gets_the_fast_read() {
+    let planned = rows(&mut on_h100(&["plan", "-g", "summary"]));
+    assert!(!planned.is_empty() && planned.iter().all(|row| row["fast_read"] == true));
+}

@@ -274,3 +274,11 @@ fn cupti_is_taken_from_the_first_place_that_has_it() {
         assert_has(&text(&mut command, 0), &[&choices[0], &choices[1]]);
     }
 }
+
+#[test]
+fn a_list_is_said_to_get_the_fast_read_or_what_is_in_the_way() {
+    let report = |events| text(simulated().args(["-e", events]), 0);
+    assert_has(&report("sm__warps_launched.sum,dram__bytes_read.sum"), &["fast, under a"]);
+    assert_has(&report("sm__warps_launched.max"), &["slow,", "sm__warps_launched.max is no sum"]);
+    assert_has(&text(simulated().env("SIM_NO_NVML", "1"), 0), &["slow,", "NVML"]);
+}

@@ -74,9 +74,15 @@ region(4)
     def test_a_named_region_keeps_what_was_saved_before_its_gpu_was_lost(self):
         reset = "ctypes.CDLL('libcuda.so.1').cuDevicePrimaryCtxReset_v2(0)"
         bad = f"regions.cuptie_region_write(None); region(2, lambda: {reset})"
-        counted, notes = self.regions(bad, CUPTIE_CALLBACKS="off")
+        counted, notes = self.regions(bad, CUPTIE_CALLBACKS="off", CUPTIE_BACKEND="range")
         self.assertEqual(counted, {"r": (1, 1)})
         self.assertIn("calls left out of region r: 2 of 3", notes)
+
+    @needs_simulator
+    def test_the_sampler_loses_no_call_of_a_named_region_in_a_reset(self):
+        reset = "ctypes.CDLL('libcuda.so.1').cuDevicePrimaryCtxReset_v2(0)"
+        counted, notes = self.regions(f"region(2, lambda: {reset})", CUPTIE_CALLBACKS="off")
+        self.assertEqual((counted, notes), ({"r": (3, 7)}, "[]"))
 
 
 class Names(StatCase):

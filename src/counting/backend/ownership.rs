@@ -5,6 +5,7 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use crate::config::CounterApi;
 use crate::constants::CUptiResult;
@@ -12,6 +13,9 @@ use crate::error::{ErrorKind, Result};
 use crate::nvidia::cuda::Driver;
 use crate::nvidia::cupti::Cupti;
 use crate::os::lock::{Access, FileLock};
+
+/// Where ranges can be shared, a process whose sampler has the lock makes way within this time.
+const HANDOVER: Duration = Duration::from_secs(1);
 
 /// Take it before CUPTI is asked for the counters, and drop it after they are released.
 pub struct Ownership {
@@ -30,8 +34,12 @@ impl Ownership {
         let folder =
             Path::new("/sys/bus/pci/devices").join(driver.pci_address(device)?.to_string());
         let is_shared = Cupti::get()?.lets_processes_share(api);
-        let lock =
-            FileLock::take(&folder, if is_shared { Access::Shared } else { Access::Exclusive });
+        let (access, patience) = if is_shared {
+            (Access::Shared, HANDOVER)
+        } else {
+            (Access::Exclusive, Duration::ZERO)
+        };
+        let lock = FileLock::take_within(&folder, access, patience);
         let folder = folder.display();
         match &lock {
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {

@@ -31,6 +31,8 @@ pub(super) struct Drained<'a> {
 pub(super) struct Hold<'a> {
     sealed: Option<Closure<'a>>,
     _ban: Option<CaptureBan>,
+    /// Work may have been launched between the drain and the seal.
+    pub is_stale: bool,
 }
 
 impl<'a> Hold<'a> {
@@ -38,11 +40,12 @@ impl<'a> Hold<'a> {
     /// may be in that tool's callback and waiting for us, so it is waited for only briefly.
     pub fn beside_tracer(gate: &'a Gate) -> Self {
         passage::leave(None);
-        Self { sealed: gate.close(Instant::now() + FIRST_HOLD).filter(Closure::seal), _ban: None }
+        let sealed = gate.close(Instant::now() + FIRST_HOLD).filter(Closure::seal);
+        Self { sealed, ..Self::default() }
     }
 
-    pub fn is_sealed(&self) -> bool {
-        self.sealed.is_some()
+    pub fn proves_idleness(&self) -> bool {
+        self.sealed.is_some() && !self.is_stale
     }
 }
 
@@ -74,7 +77,7 @@ pub(super) fn behind_gate(
             let current = context.make_current()?;
             let deadline = wait_limit.limit().map(|_| until);
             if wait_for_work(&current, &ban, until, deadline)? && ban.renew() && closure.seal() {
-                let hold = Hold { sealed: Some(closure), _ban: Some(ban) };
+                let hold = Hold { sealed: Some(closure), _ban: Some(ban), is_stale: false };
                 return Ok(Some(Drained { hold, current: Some(current) }));
             }
         }

@@ -15,7 +15,7 @@ structs! {
 }
 
 /// The struct's size, and its version in the top byte.
-pub const MEMORY_VERSION: u32 = size_of::<nvmlMemory_v2_t>() as u32 | 2 << 24;
+pub(crate) const MEMORY_VERSION: u32 = size_of::<nvmlMemory_v2_t>() as u32 | 2 << 24;
 
 functions! { Api -> nvmlReturn_t {
     nvmlInit_v2();

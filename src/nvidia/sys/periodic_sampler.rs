@@ -6,9 +6,9 @@ use std::ffi::{c_int, c_void};
 
 use super::nvperf::NVPA_Status;
 
-pub const TRIGGER_SOURCE_CPU_SYSCALL: u32 = 1;
+pub(crate) const TRIGGER_SOURCE_CPU_SYSCALL: u32 = 1;
 /// Lower reasons are that the bytes, the image's room or the records have run out.
-pub const DECODE_STOP_REASON_UNEXPECTED_RECORD: u32 = 5;
+pub(crate) const DECODE_STOP_REASON_UNEXPECTED_RECORD: u32 = 5;
 
 constants! {
     NVPA_STATUS_RESOURCE_UNAVAILABLE = 20;

@@ -1,4 +1,5 @@
 /* What every backend must do. Each body runs unchanged as conforms_BACKEND_NAME. */
+#include <cupti.h>
 #include <sys/mman.h>
 
 #include "backends.h"
@@ -161,6 +162,16 @@ CONFORMANCE(another_process_conflicts_until_the_counters_are_released, ANYWHERE)
     struct rival rival = new_rival();
     set_up();
     cuptie_control_t control = STARTED(backend->warps);
+    uint32_t version = 0;
+    OK(is_simulated() ? CUPTI_SUCCESS : CUPTI(cuptiGetVersion)(&version));
+    if (backend->counts_one_context && version >= 26 && version <= 28) {
+        /* With CUPTI 12.8 and 12.9, each process's ranges count its own work. */
+        OK(rival_start(rival));
+        work(800);
+        CHECK_EQUAL(value(control), 800);
+        rival_finish(rival);
+        return;
+    }
     CHECK_EQUAL(rival_start(rival), CUPTIE_ECNFLCT);
     OK(cuptie_control_destroy(&control));
     OK(rival_start(rival));

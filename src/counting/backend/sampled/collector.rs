@@ -149,6 +149,7 @@ impl Collector for SampledCollector {
         self.cut()?;
         self.began = None;
         self.has_gap |= launches.has_gap;
+        self.samples.sees_all_launches = !self.has_gap;
         self.debt.add(-Debt::SAVED_BY_A_CUT);
         Ok(())
     }

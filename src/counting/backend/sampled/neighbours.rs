@@ -124,6 +124,11 @@ impl Watch {
         self.company.is_some()
     }
 
+    /// Whether NVML's list alone shows that a sample of this time has no other process's kernels.
+    pub fn vouches_for(&self, time: &Range<Instant>) -> bool {
+        !self.is_in_container && self.blind_until <= time.start && time.end <= self.alone_until
+    }
+
     /// Why a sample of this time may hold other processes' kernels. Call for each, in order.
     pub fn doubt(&mut self, time: Range<Instant>, has_switched: Option<bool>) -> Option<Error> {
         if has_switched == Some(true) {

@@ -42,6 +42,8 @@ pub struct Samples {
     switch_counter: Option<[String; 1]>,
     /// `None` if the whole GPU is to be counted.
     pub watch: Option<Watch>,
+    /// So that no launch in another context of this process can go unnoticed.
+    pub sees_all_launches: bool,
 }
 
 impl Samples {
@@ -54,6 +56,7 @@ impl Samples {
             last_cut: Instant::now(),
             switch_counter: recipe.has_switch_counter.then(|| [SWITCH_CYCLES.to_owned()]),
             watch: None,
+            sees_all_launches: false,
         })
     }
 
@@ -93,7 +96,11 @@ impl Samples {
         })?;
         let sample = self.sampler.sample(index);
         self.evaluator.set_device_attributes(sample)?;
-        let cycles = self.switch_counter.as_ref().map(|name| self.evaluator.evaluate(sample, name));
+        // Evaluating the switch counter takes time, so it is left out where it can tell nothing.
+        let is_clear = self.sees_all_launches
+            && self.watch.as_ref().is_some_and(|watch| watch.vouches_for(&time));
+        let switch_counter = self.switch_counter.as_ref().filter(|_| !is_clear);
+        let cycles = switch_counter.map(|name| self.evaluator.evaluate(sample, name));
         // NaN must not pass for the proof that there was no switch.
         let has_switched = cycles.transpose()?.map(|cycles| cycles[0] != 0.0);
         let doubt = self.watch.as_mut().and_then(|watch| watch.doubt(time, has_switched));

@@ -148,7 +148,7 @@ impl SharedGpu {
     ) -> Result<T> {
         let needs_another_thread = Cupti::has_forgotten_this_thread();
         let (idle_gpu, mut session) = self.await_idle_gpu(wait_limit)?;
-        let idle = idle_gpu.hold.is_sealed().then(IdlePeriod::begin).flatten();
+        let idle = idle_gpu.hold.proves_idleness().then(IdlePeriod::begin).flatten();
         let session = &mut *session;
         if !needs_another_thread {
             return self.operate_during(idle, session, work);
@@ -188,6 +188,8 @@ impl SharedGpu {
             }
             let nothing_to_wait_for = || Ok(Some(Drained::default()));
             let is_alone = || !callbacks::is_shared();
+            // Beside a tracer the gate is open during the drain, so watch for work from here on.
+            let since_drain = (!is_alone()).then(IdlePeriod::begin).flatten();
             let mut found = (self.gate.context().is_none() || !is_alone()).then(|| {
                 context.map_or_else(nothing_to_wait_for, |own| drain::without_gate(own, wait_limit))
             });
@@ -204,6 +206,7 @@ impl SharedGpu {
                 found = Some(context.map_or_else(nothing_to_wait_for, behind_gate));
             } else if let (Some(_), Some(Ok(Some(drained)))) = (&*access, &mut found) {
                 drained.hold = Hold::beside_tracer(&self.gate);
+                drained.hold.is_stale = !since_drain.is_some_and(IdlePeriod::lasts);
             }
             let mut session = self.session.lock();
             match found {

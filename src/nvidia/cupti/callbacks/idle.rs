@@ -27,7 +27,7 @@ pub fn can_skip_idle_reads() -> bool {
 pub struct IdlePeriod(u64);
 
 impl IdlePeriod {
-    /// Call only with a lease, while the GPU is idle and launches are held.
+    /// Call only with a lease: before waiting for the GPU, or afterwards while launches are held.
     ///
     /// `None` inside a driver call, as when a tool reads from its launch callback. That call's
     /// work has not been queued yet.
