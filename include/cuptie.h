@@ -284,6 +284,9 @@ int cuptie_control_stop(cuptie_control_t ctl);
  * Stores each event's total since the start or the last reset, scaled and then rounded to the
  * nearest integer, in the order of the names. A failure leaves `values` untouched.
  *
+ * Where it cannot wait for the GPU, as in a signal handler, a host function or a stream capture,
+ * it gives the latest totals that it can get, and a later read catches up.
+ *
  * After counts were lost, one read fails and later ones repeat the totals as last read.
  */
 int cuptie_control_read(cuptie_control_t ctl, long long *values);
@@ -300,7 +303,13 @@ int cuptie_control_estimates(cuptie_control_t ctl,
                              struct cuptie_estimate_t *estimates);
 
 /**
- * Discards all that this control has counted.
+ * Stores 1 if the control's last read could not wait for the GPU, and may lack some work. Else 0.
+ */
+int cuptie_control_is_behind(cuptie_control_t ctl, int *is_behind);
+
+/**
+ * Discards all that this control has counted. Where it cannot wait for the GPU, it discards only
+ * what the last read gave.
  */
 int cuptie_control_reset(cuptie_control_t ctl);
 

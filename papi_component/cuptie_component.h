@@ -18,7 +18,7 @@ extern papi_vector_t _cuda_vector;
     X(init) X(shutdown) X(disabled_reason) X(last_error) X(device_count) X(device_chip)         \
     X(event_count) X(event_name) X(event_text) X(event_qualifier) X(control_create_from_names)  \
     X(control_destroy) X(control_start) X(control_stop) X(control_read) X(control_reset)    \
-    X(control_reset_to_last_read) X(control_create_multiplexed)
+    X(control_reset_to_last_read) X(control_create_multiplexed) X(control_is_behind)
 
 #define CUPTIE_MEMBER(name) __typeof__(cuptie_##name) *name;
 extern struct cuda_library {

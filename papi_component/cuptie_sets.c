@@ -156,14 +156,18 @@ int cuda_set_start(hwd_context_t *thread, hwd_control_state_t *state)
 int cuda_set_stop(hwd_context_t *thread, hwd_control_state_t *state)
 {
     struct cuda_set *set = (struct cuda_set *)state;
-    (void)thread;
+    int is_behind = 0;
     set->was_read = 0;
     int status = set->is_running ? cuda_library.control_stop(set->control) : PAPI_OK;
     /* A stop that reported a loss has stopped the control, but PAPI sees a failure and calls again. */
     if (status != CUPTIE_OK && status != CUPTIE_ENOTRUN)
         return status;
+    /* PAPI_stop has read before it stopped. If that read could not wait, no later one would catch up. */
+    EventSetInfo_t *papi_set = running_set();
+    if (set->is_running && papi_set && papi_set->ctl_state == state)
+        cuda_library.control_is_behind(set->control, &is_behind);
     set->is_running = 0;
-    return PAPI_OK;
+    return is_behind ? _papi_hwi_read(thread, papi_set, papi_set->sw_stop) : PAPI_OK;
 }
 
 /* PAPI_accum is a read and then a reset, and a kernel that another thread launches between the two would be

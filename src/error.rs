@@ -198,6 +198,12 @@ impl Error {
         self.kind.code() == CUPTIE_ECNFLCT
     }
 
+    /// Whether the call failed only because the GPU cannot be waited for from here, or just now.
+    pub fn forbids_waiting(&self) -> bool {
+        use ErrorKind::*;
+        matches!(self.kind, StreamCapture | HostFunction | GpuBusy)
+    }
+
     pub fn cuda_result(&self) -> Option<CUresult> {
         match self.status {
             Some(Status::Cuda(result)) => Some(result),

@@ -48,8 +48,13 @@ pub fn install() {
 
 /// Warns unless this process has already given the same warning.
 pub fn warn_once(message: &str) {
+    warn_once_of(message, "");
+}
+
+/// As `warn_once`, whatever followed the cause the last time.
+pub fn warn_once_of(cause: &str, sequel: &str) {
     static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if GIVEN.lock().insert(message.to_owned()) {
-        log::warn!("{message}");
+    if GIVEN.lock().insert(cause.to_owned()) {
+        log::warn!("{cause}{sequel}");
     }
 }

@@ -63,6 +63,7 @@ PIN(int, cuptie_control_stop, (cuptie_control_t));
 PIN(int, cuptie_control_read, (cuptie_control_t, long long *));
 PIN(int, cuptie_control_read_double, (cuptie_control_t, double *));
 PIN(int, cuptie_control_estimates, (cuptie_control_t, cuptie_estimate_t *));
+PIN(int, cuptie_control_is_behind, (cuptie_control_t, int *));
 PIN(int, cuptie_control_reset, (cuptie_control_t));
 PIN(int, cuptie_control_reset_to_last_read, (cuptie_control_t));
 PIN(int, cuptie_device_count, (unsigned int *));

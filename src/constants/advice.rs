@@ -22,7 +22,7 @@ impl CUptiResult {
             Self::CUPTI_ERROR_HARDWARE_BUSY => {
                 "the GPU's counters are in use by another process, such as a profiler, another \
                  rank or DCGM monitoring. End it, or pause DCGM with `dcgmi profile --pause`, and \
-                 start again"
+                 start again. Ranks that share a GPU can all start if each event has :scope=gpu"
             }
             Self::CUPTI_ERROR_INSUFFICIENT_PRIVILEGES => {
                 "the driver lets only administrators use the GPU's counters. Ask for the nvidia \

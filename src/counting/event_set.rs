@@ -42,12 +42,21 @@ impl EventSet {
         either!(self, control => control.read())
     }
 
-    /// The control, if its values as last read still hold. It neither allocates nor locks.
-    pub fn repeat_read(&self) -> Option<&Control> {
+    /// What has been counted so far, after a read that failed for this `cause`.
+    pub fn read_without_waiting(&mut self, cause: Error) -> Result<Vec<f64>> {
         match self {
-            Self::Exact(control) => Some(control).filter(|control| control.repeat_read()),
-            Self::Multiplexed(_) => None,
+            Self::Exact(control) => control.read_without_waiting(),
+            Self::Multiplexed(_) => Err(cause),
         }
+    }
+
+    pub fn events(&self) -> &[Event] {
+        either!(self, control => &control.events)
+    }
+
+    /// Whether the values as last read still hold. It neither allocates nor locks.
+    pub fn repeat_read(&self) -> bool {
+        matches!(self, Self::Exact(control) if control.repeat_read())
     }
 
     /// Of the values as last read.
@@ -60,8 +69,7 @@ impl EventSet {
     }
 
     pub fn too_large_to_round(&self, values: &[f64]) -> Error {
-        let events: &[Event] = either!(self, control => &control.events);
-        let mut read = events.iter().zip(values);
+        let mut read = self.events().iter().zip(values);
         let is_too_large = |&(_, &value): &(_, &f64)| !value.is_nan() && round(value).is_none();
         let (event, value) = read.find(is_too_large).expect("a value is too large");
         ErrorKind::InvalidInput.because(format!(

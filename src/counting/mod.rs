@@ -6,6 +6,7 @@ pub mod event_set;
 pub mod exit;
 pub mod hooks;
 pub mod inventory;
+pub mod latest;
 pub mod multiplex;
 pub mod plan;
 pub mod registry;

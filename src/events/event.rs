@@ -1,6 +1,6 @@
 //! An event: one fully named metric on one device.
 
-use crate::events::name::DeviceChoice;
+use crate::events::name::{DeviceChoice, Scope};
 use crate::events::nvprof::{self, inputs};
 pub use crate::nvidia::cupti::metrics::Kind;
 use crate::nvidia::cupti::metrics::suffix;
@@ -49,6 +49,7 @@ pub struct Event {
     pub submetric: Option<String>,
     pub device: usize,
     pub scale: f64,
+    pub scope: Scope,
 }
 
 impl Event {
@@ -76,6 +77,9 @@ impl Event {
         }
         if self.scale != 1.0 {
             name += &format!(":scale={}", self.scale);
+        }
+        if self.scope == Scope::Gpu {
+            name += ":scope=gpu";
         }
         name
     }

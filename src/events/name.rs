@@ -22,7 +22,18 @@ pub enum Namespace {
     Metric,
 }
 
-/// `[cuda:::][event:|metric:]METRIC[:stat=S][:submetric=S][:device=N|rank][:scale=X]`,
+/// Whose work an event counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Scope {
+    /// This process's, in every set.
+    #[default]
+    Process,
+    /// Every process's, in one set of the node. The others read 0.
+    Gpu,
+}
+
+/// `[cuda:::][event:|metric:]METRIC[:stat=S][:submetric=S][:device=N|rank][:scale=X][:scope=gpu]`,
 /// qualifiers in any order.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct EventName<'a> {
@@ -33,6 +44,7 @@ pub struct EventName<'a> {
     pub submetric: Option<&'a str>,
     pub device: Option<DeviceChoice>,
     pub scale: Option<f64>,
+    pub scope: Option<Scope>,
 }
 
 impl<'a> EventName<'a> {
@@ -63,9 +75,10 @@ impl<'a> EventName<'a> {
                 "submetric" => name.submetric.replace(dotted_words(value)?).is_some(),
                 "device" => name.device.replace(device(value)?).is_some(),
                 "scale" => name.scale.replace(scale(value)?).is_some(),
+                "scope" => name.scope.replace(scope(value)?).is_some(),
                 _ => {
                     return Err(format!(
-                        "{key:?} is no qualifier; there are stat, submetric, device and scale"
+                        "{key:?} is no qualifier; there are stat, submetric, device, scale and scope"
                     ));
                 }
             };
@@ -94,6 +107,10 @@ fn device(value: &str) -> Result<DeviceChoice, String> {
         _ if value == "rank" => Ok(DeviceChoice::Rank),
         _ => Err(format!(":device takes a number or \"rank\", not {value:?}")),
     }
+}
+
+fn scope(value: &str) -> Result<Scope, String> {
+    value.parse().map_err(|_| format!(":scope takes \"gpu\" or \"process\", not {value:?}"))
 }
 
 fn scale(value: &str) -> Result<f64, String> {
@@ -126,13 +143,14 @@ mod tests {
             namespace in prop::option::of(prop::sample::select(vec![Namespace::Event, Namespace::Metric])),
             ordinal in 0..64_usize,
             scale in 1e-9..1e9_f64,
-            order in prop::sample::subsequence(vec![0, 1, 2, 3], 0..=4).prop_shuffle(),
+            order in prop::sample::subsequence(vec![0, 1, 2, 3, 4], 0..=5).prop_shuffle(),
         ) {
             let qualifiers = [
                 ":stat=sum".to_owned(),
                 ":submetric=a.b".to_owned(),
                 format!(":device={ordinal}"),
                 format!(":scale={scale}"),
+                ":scope=gpu".to_owned(),
             ];
             let tail: String = order.iter().map(|&index| qualifiers[index].as_str()).collect();
             let list = namespace.map(|namespace| format!("{namespace}:")).unwrap_or_default();
@@ -144,6 +162,7 @@ mod tests {
                 submetric: order.contains(&1).then_some("a.b"),
                 device: order.contains(&2).then_some(DeviceChoice::Ordinal(ordinal)),
                 scale: order.contains(&3).then_some(scale),
+                scope: order.contains(&4).then_some(Scope::Gpu),
             };
             prop_assert_eq!(EventName::parse(&text).unwrap(), expected);
         }
@@ -181,6 +200,7 @@ mod tests {
             ("x:device=-1", ":device takes"),
             ("x:device=+1", ":device takes"),
             ("x:device=0junk", ":device takes"),
+            ("x:scope=node", ":scope takes"),
             ("x:scale=0", ":scale takes"),
             ("x:scale=nan", ":scale takes"),
             ("x:scale=inf", ":scale takes"),

@@ -3,22 +3,45 @@
 use std::ffi::{c_char, c_int, c_longlong, c_uint, c_void};
 use std::ptr;
 
-use super::guard::{guard, guard_with_shortcut};
+use super::guard::{guard, guard_with};
 use super::pointers::{checked, event_name};
 use super::table::cuptiu_event_table_t;
-use crate::counting::control::Control;
 use crate::counting::event_set::EventSet;
+use crate::counting::latest::Latest;
 use crate::counting::plan::check_event_count;
 use crate::counting::runtime::Runtime;
 use crate::error::Result;
 use crate::events::event;
+use crate::logging::warn_once;
 use crate::os::process;
 
 /// A list of events that count together. Any thread may use the handle.
 pub type cuptie_control_t = *mut c_void;
 
-fn with<T>(handle: cuptie_control_t, action: impl FnOnce(&mut EventSet) -> Result<T>) -> Result<T> {
+fn with<T>(
+    handle: cuptie_control_t,
+    action: impl FnOnce(&mut EventSet, &Latest) -> Result<T>,
+) -> Result<T> {
     Runtime::get()?.registry.with(handle.addr() as u64, action)
+}
+
+/// False if there is no such control. It neither allocates nor locks.
+fn with_latest(handle: cuptie_control_t, action: impl FnOnce(&Latest) -> bool) -> bool {
+    Runtime::if_ready().and_then(|all| all.registry.with_latest(handle.addr() as u64, action))
+        == Some(true)
+}
+
+/// Lets `stand_in` answer a call that cannot wait for the GPU now. PAPI shows its users only the
+/// return code, so the reason for any other failure goes to stderr.
+fn or_else(outcome: Result<()>, stand_in: impl Fn() -> bool) -> Result<()> {
+    match outcome {
+        Err(error) if error.forbids_waiting() && stand_in() => Ok(()),
+        Err(error) if !process::is_forked_child() => {
+            warn_once(&error.message);
+            Err(error)
+        }
+        outcome => outcome,
+    }
 }
 
 /// What is known of one multiplexed value.
@@ -97,26 +120,52 @@ unsafe fn read_into<T>(
     values: *mut T,
     convert: fn(f64) -> Option<T>,
 ) -> c_int {
-    // The fast path: with no GPU work since the last read, the totals are the same.
-    let store_last_totals = || {
-        let registry = Runtime::if_ready().map(|runtime| &runtime.registry);
+    let is_usable = !values.is_null() && values.is_aligned();
+    let give = |latest: &Latest, is_behind| {
+        latest.set_behind(is_behind);
         // SAFETY: as the caller promises.
-        let store = |control: &Control| unsafe { store(control.values(), values, convert) };
-        let has_stored = |set: &EventSet| set.repeat_read().is_some_and(store);
-        !values.is_null()
-            && values.is_aligned()
-            && registry.and_then(|all| all.try_with(ctl.addr() as u64, has_stored)) == Some(true)
+        is_usable && unsafe { store(latest.values(), values, convert) }
     };
-    guard_with_shortcut(store_last_totals, || {
+    // The fast path: with no GPU work since the last read, the totals are the same.
+    let repeat = || {
+        let repeat = |set: &EventSet, latest: &Latest| set.repeat_read() && give(latest, false);
+        Runtime::if_ready().and_then(|all| all.registry.try_with(ctl.addr() as u64, repeat))
+            == Some(true)
+    };
+    let read = |set: &mut EventSet, latest: &Latest| {
         // The Fortran module passes null for an array that is too short.
         checked(values, "values")
             .map_err(|error| error.kind.because(format!("{error}, or too short for the events")))?;
-        with(ctl, |set| {
-            let read = set.read()?;
-            // SAFETY: as the caller promises.
-            let fits = unsafe { store(read.iter().copied(), values, convert) };
-            if fits { Ok(()) } else { Err(set.too_large_to_round(&read)) }
+        let (totals, is_behind) = match set.read() {
+            Err(error) if error.forbids_waiting() => (set.read_without_waiting(error)?, true),
+            read => (read?, false),
+        };
+        latest.update(totals.iter().copied());
+        if give(latest, is_behind) { Ok(()) } else { Err(set.too_large_to_round(&totals)) }
+    };
+    let stand_in = || with_latest(ctl, |latest| give(latest, true));
+    guard_with(repeat, stand_in, || or_else(with(ctl, read), stand_in))
+}
+
+fn reset_by(ctl: cuptie_control_t, reset: fn(&mut EventSet, &Latest) -> Result<()>) -> c_int {
+    let stand_in = || {
+        with_latest(ctl, |latest| {
+            latest.discard();
+            true
         })
+    };
+    guard_with(|| false, stand_in, || or_else(with(ctl, reset), stand_in))
+}
+
+fn reset(set: &mut EventSet, latest: &Latest) -> Result<()> {
+    // First, as the reset may fire a callback that reads.
+    latest.discard();
+    set.reset().map(|()| latest.clear()).inspect_err(|_| {
+        // Some of its GPUs may have been reset.
+        if let EventSet::Exact(control) = set {
+            latest.clear();
+            latest.update(control.values());
+        }
     })
 }
 
@@ -197,17 +246,20 @@ pub unsafe extern "C" fn cuptie_control_destroy(pctl: *mut cuptie_control_t) -> 
 /// control was made, else in the one that is current now, else in its primary context.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptie_control_start(ctl: cuptie_control_t) -> c_int {
-    guard(|| with(ctl, EventSet::start))
+    guard(|| with(ctl, |set, latest| set.start().map(|()| latest.clear())))
 }
 
 /// Stops counting. The totals can be read until the next start.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptie_control_stop(ctl: cuptie_control_t) -> c_int {
-    guard(|| if process::is_forked_child() { Ok(()) } else { with(ctl, EventSet::stop) })
+    guard(|| if process::is_forked_child() { Ok(()) } else { with(ctl, |set, _| set.stop()) })
 }
 
 /// Stores each event's total since the start or the last reset, scaled and then rounded to the
 /// nearest integer, in the order of the names. A failure leaves `values` untouched.
+///
+/// Where it cannot wait for the GPU, as in a signal handler, a host function or a stream capture,
+/// it gives the latest totals that it can get, and a later read catches up.
 ///
 /// After counts were lost, one read fails and later ones repeat the totals as last read.
 #[unsafe(no_mangle)]
@@ -240,7 +292,7 @@ pub unsafe extern "C" fn cuptie_control_estimates(
     guard(|| {
         let first = checked(estimates, "estimates")
             .map_err(|error| error.kind.because(format!("{error}, or too short for the events")))?;
-        for (index, estimate) in with(ctl, |set| set.estimates())?.into_iter().enumerate() {
+        for (index, estimate) in with(ctl, |set, _| set.estimates())?.into_iter().enumerate() {
             let estimate = cuptie_estimate_t {
                 measured: estimate.measured.cast_signed(),
                 launches: estimate.launches.cast_signed(),
@@ -254,15 +306,38 @@ pub unsafe extern "C" fn cuptie_control_estimates(
     })
 }
 
-/// Discards all that this control has counted.
+/// Stores 1 if the control's last read could not wait for the GPU, and may lack some work. Else 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuptie_control_is_behind(
+    ctl: cuptie_control_t,
+    is_behind: *mut c_int,
+) -> c_int {
+    // SAFETY: the pointer is to the caller's integer.
+    let give = |latest: &Latest| unsafe { is_behind.write(latest.is_behind().into()) };
+    let is_usable = !is_behind.is_null() && is_behind.is_aligned();
+    let answer = || {
+        is_usable
+            && with_latest(ctl, |latest| {
+                give(latest);
+                true
+            })
+    };
+    guard_with(answer, answer, || checked(is_behind, "is_behind").and(with(ctl, |_, _| Ok(()))))
+}
+
+/// Discards all that this control has counted. Where it cannot wait for the GPU, it discards only
+/// what the last read gave.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptie_control_reset(ctl: cuptie_control_t) -> c_int {
-    guard(|| with(ctl, EventSet::reset))
+    reset_by(ctl, reset)
 }
 
 /// Discards what the last read returned, and keeps what other threads have launched since, as
 /// `PAPI_accum` needs. With an event that is not additive, it is `cuptie_control_reset`.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptie_control_reset_to_last_read(ctl: cuptie_control_t) -> c_int {
-    guard(|| with(ctl, EventSet::reset_to_last_read))
+    reset_by(ctl, |set, latest| {
+        latest.discard();
+        if latest.is_behind() { Ok(()) } else { set.reset_to_last_read().map(|()| latest.clear()) }
+    })
 }

@@ -7,9 +7,11 @@ use std::ffi::{c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::pointers::fill;
+use crate::counting::sharing;
 use crate::error::{CUPTIE_OK, ErrorKind, Result};
 use crate::logging;
-use crate::os::{process, signal};
+use crate::nvidia::cupti::callbacks;
+use crate::os::{process, signal, thread};
 
 const LAST_ERROR_BYTES: usize = 2048;
 
@@ -32,26 +34,27 @@ fn fail(kind: ErrorKind, message: &str) -> c_int {
 
 /// Turns errors, panics and calls that would deadlock into a return code and the last error.
 pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
-    guard_with_shortcut(|| false, body)
+    guard_with(|| false, || false, body)
 }
 
-/// `shortcut` says whether it has done the work. It may not allocate, wait for a lock or panic, so
-/// it is safe in any signal handler and needs no look at the stack.
-pub fn guard_with_shortcut(
+/// `shortcut` is tried first, and `stand_in` where `body` would deadlock. Each says whether it has
+/// done the work. Neither may allocate, wait for a lock or panic, so both are safe in any signal
+/// handler, and `shortcut` needs no look at the stack.
+pub fn guard_with(
     shortcut: impl FnOnce() -> bool,
+    stand_in: impl Fn() -> bool,
     body: impl FnOnce() -> Result<()>,
 ) -> c_int {
-    if IS_INSIDE.replace(true) {
-        return fail(
-            ErrorKind::Reentered,
+    let refuse = |why| if stand_in() { CUPTIE_OK } else { fail(ErrorKind::Reentered, why) };
+    if thread::is_ours() || sharing::is_operating() || IS_INSIDE.replace(true) {
+        return refuse(
             "cuptie was called from a signal handler or callback while this thread was already inside it",
         );
     }
-    let code = if shortcut() {
+    let code = if shortcut() || (callbacks::is_inside_driver() && stand_in()) {
         CUPTIE_OK
     } else if signal::interrupted_a_lock_holder() {
-        fail(
-            ErrorKind::Reentered,
+        refuse(
             "cuptie was called from a signal handler that interrupted CUDA or the allocator, whose locks it needs",
         )
     } else {

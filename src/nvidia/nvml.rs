@@ -48,7 +48,7 @@ impl Device {
     /// By CUDA's ordinal.
     pub fn get(device: usize) -> Result<Self> {
         let (api, mut handle) = (api()?, ptr::null_mut());
-        let address = CString::new(Driver::get()?.pci_address(device)?.to_string())
+        let address = CString::new(Driver::get()?.pci_address(device).to_string())
             .map_err(|cause| ErrorKind::Bug.because(cause.to_string()))?;
         // SAFETY: the address and the handle are live.
         unsafe { call!(api, nvmlDeviceGetHandleByPciBusId_v2(address.as_ptr(), &mut handle)) }?;
@@ -57,6 +57,18 @@ impl Device {
 
     pub fn compute_users(&self) -> Result<Users> {
         self.users(&self.api.nvmlDeviceGetComputeRunningProcesses_v3)
+    }
+
+    pub fn compute_user_count(&self) -> Result<usize> {
+        let mut count = 0;
+        // SAFETY: the handle is NVML's, and with no room it only counts.
+        match unsafe {
+            let (handle, list) = (self.handle as _, ptr::null_mut());
+            call!(self.api, nvmlDeviceGetComputeRunningProcesses_v3(handle, &mut count, list))
+        } {
+            Err(error) if !error.has_status(NVML_ERROR_INSUFFICIENT_SIZE) => Err(error),
+            _ => Ok(count as usize),
+        }
     }
 
     pub fn graphics_users(&self) -> Result<Users> {

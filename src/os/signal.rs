@@ -1,4 +1,4 @@
-//! Detects a call from a signal handler that would wait for a lock of the code it interrupted.
+//! Keeps signal handlers from waiting for a lock of the code that they interrupted.
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
@@ -17,6 +17,20 @@ unsafe extern "C" {
     ) -> c_int;
     fn _Unwind_GetIPInfo(frame: *mut c_void, was_interrupted: *mut c_int) -> usize;
     fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
+}
+
+/// Signals wait until `action` has ended. A thread that it starts never gets any.
+pub fn without_signals<T>(action: impl FnOnce() -> T) -> T {
+    let (mut all, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is filled before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), previous.as_mut_ptr());
+        scopeguard::defer! {
+            libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), std::ptr::null_mut());
+        }
+        action()
+    }
 }
 
 /// Whether this thread is in a signal handler that interrupted `malloc`, CUDA, CUPTI or cuptie. It

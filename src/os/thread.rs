@@ -1,10 +1,11 @@
 //! The program's threads, and threads of our own that take none of its signals.
 //!
 //! `std::thread` touches thread-local destructors, which may already have run where tools call
-//! us: in exit handlers and thread destructors.
+//! us: in exit handlers and thread destructors. And TAU and Score-P wrap `pthread_create`, to give
+//! each thread a profile and event sets. Ours are not the program's, so they are C11 threads.
 
 use std::cell::Cell;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::signal::without_signals;
 use crate::error::{ErrorKind, Result};
 
 pub type ThreadId = libc::c_long;
@@ -74,11 +76,23 @@ fn cpu_time(thread: ThreadId) -> Option<Duration> {
 }
 
 /// Dropping it detaches the thread.
-pub struct Thread(libc::pthread_t);
+pub struct Thread {
+    id: libc::pthread_t,
+    is_c11: bool,
+}
 
 type Job = Box<dyn FnOnce() + Send>;
+type Start = extern "C" fn(*mut c_void) -> c_int;
 
-extern "C" fn run(job: *mut c_void) -> *mut c_void {
+/// cbindgen:ignore
+#[allow(unused_doc_comments)]
+unsafe extern "C" {
+    fn thrd_create(thread: *mut libc::pthread_t, start: Start, argument: *mut c_void) -> c_int;
+    fn thrd_join(thread: libc::pthread_t, result: *mut c_int) -> c_int;
+    fn thrd_detach(thread: libc::pthread_t) -> c_int;
+}
+
+extern "C" fn run(job: *mut c_void) -> c_int {
     // SAFETY: `spawn` passes a boxed job and gives up its ownership.
     let job = unsafe {
         libc::pthread_setname_np(libc::pthread_self(), c"cuptie".as_ptr());
@@ -86,7 +100,18 @@ extern "C" fn run(job: *mut c_void) -> *mut c_void {
     };
     IS_OURS.set(true);
     let _ = catch_unwind(AssertUnwindSafe(job));
+    0
+}
+
+extern "C" fn run_as_pthread(job: *mut c_void) -> *mut c_void {
+    run(job);
     ptr::null_mut()
+}
+
+/// Sanitizers must know every thread, and see only those of `pthread_create`.
+fn is_sanitized() -> bool {
+    // SAFETY: the name is a C string.
+    !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__sanitizer_set_report_path".as_ptr()) }.is_null()
 }
 
 impl Thread {
@@ -98,31 +123,36 @@ impl Thread {
         attributes: Option<&libc::pthread_attr_t>,
         job: impl FnOnce() + Send + 'static,
     ) -> Result<Self> {
+        let (mut id, is_c11) = (0, attributes.is_none() && !is_sanitized());
         let attributes = attributes.map_or(ptr::null(), ptr::from_ref);
         let job: *mut Job = Box::into_raw(Box::new(Box::new(job)));
-        let mut thread = 0;
-        let (mut all, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-        // SAFETY: each set is filled before it is read; the job is freed by exactly one side.
-        unsafe {
-            // The new thread inherits the mask, so it never receives a signal.
-            libc::sigfillset(all.as_mut_ptr());
-            libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), previous.as_mut_ptr());
-            let status = libc::pthread_create(&mut thread, attributes, run, job.cast());
-            libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), ptr::null_mut());
-            if status != 0 {
-                drop(Box::from_raw(job));
-                let cause = std::io::Error::from_raw_os_error(status);
-                return Err(
-                    ErrorKind::CallFailed.because(format!("pthread_create failed: {cause}"))
-                );
+        // SAFETY: the pointers are live.
+        let status = without_signals(|| unsafe {
+            if is_c11 {
+                thrd_create(&mut id, run, job.cast())
+            } else {
+                libc::pthread_create(&mut id, attributes, run_as_pthread, job.cast())
             }
+        });
+        if status != 0 {
+            // SAFETY: no thread has taken the job.
+            drop(unsafe { Box::from_raw(job) });
+            return Err(ErrorKind::CallFailed.because(
+                "no thread can be started: the process is at its limit of threads or of memory",
+            ));
         }
-        Ok(Self(thread))
+        Ok(Self { id, is_c11 })
     }
 
     pub fn join(self) {
         // SAFETY: the thread is joinable, and `forget` keeps it from being detached as well.
-        unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
+        unsafe {
+            if self.is_c11 {
+                thrd_join(self.id, ptr::null_mut())
+            } else {
+                libc::pthread_join(self.id, ptr::null_mut())
+            }
+        };
         std::mem::forget(self);
     }
 
@@ -170,7 +200,7 @@ impl Thread {
         let status = unsafe {
             libc::clock_gettime(libc::CLOCK_REALTIME, &mut deadline);
             deadline.tv_sec += seconds;
-            libc::pthread_timedjoin_np(thread.0, ptr::null_mut(), &deadline)
+            libc::pthread_timedjoin_np(thread.id, ptr::null_mut(), &deadline)
         };
         if status == 0 {
             std::mem::forget(thread);
@@ -182,6 +212,6 @@ impl Thread {
 impl Drop for Thread {
     fn drop(&mut self) {
         // SAFETY: the thread has been neither joined nor detached.
-        unsafe { libc::pthread_detach(self.0) };
+        unsafe { if self.is_c11 { thrd_detach(self.id) } else { libc::pthread_detach(self.id) } };
     }
 }

@@ -2,15 +2,19 @@
 
 use crate::config::{Callbacks, Config, Switch};
 use crate::constants::CUdevice_attribute as Attribute;
+use crate::counting::backend::mps;
 use crate::counting::runtime::Runtime;
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::check_one_pass;
-use crate::nvidia::cuda::Driver;
+use crate::nvidia::cuda::{Driver, PrimaryHold};
 use crate::nvidia::cupti::Cupti;
 use crate::nvidia::cupti::callbacks::can_skip_idle_reads;
 
 /// Every chip has one of these, and they count without a kernel.
 const TRIAL_METRICS: [&str; 2] = ["sm__cycles_elapsed.max", "elapsed_cycles_sm"];
+
+const UNDER_MPS: &str = "is in use, and the counters cannot tell its clients apart. Beside another \
+                         client,\nevents need :scope=gpu, and `cuptie stat` gives the whole GPU's total";
 
 pub struct Finding {
     pub subject: String,
@@ -68,6 +72,9 @@ pub fn diagnose(events: &[&str]) -> Diagnosis {
             diagnosis.can_count |= counts;
             let subject = format!("counting on GPU {device}");
             diagnosis.findings.push(Finding { subject, outcome });
+            if mps::is_used(device) {
+                diagnosis.note(&format!("MPS on GPU {device}"), Ok(UNDER_MPS.to_owned()));
+            }
             if counts {
                 diagnosis.note(&format!("reads on GPU {device}"), reads(runtime, device, events));
             }
@@ -143,9 +150,12 @@ fn try_counting(runtime: &'static Runtime, device: usize) -> Result<String> {
     let trial = trials.find(|name| runtime.inventory.resolve(name).is_ok()).ok_or_else(|| {
         ErrorKind::UnknownEvent.because(format!("it has neither {}", TRIAL_METRICS.join(" nor ")))
     })?;
+    let trial = if mps::is_used(device) { trial + ":scope=gpu" } else { trial };
+    // Without a context, the set would only wait for one.
+    let _context = PrimaryHold::take(device)?;
     let handle = runtime.registry.insert(runtime.exact_set(&[&trial], None)?);
     let counted =
-        runtime.registry.with(handle, |control| control.start().and_then(|()| control.read()));
+        runtime.registry.with(handle, |control, _| control.start().and_then(|()| control.read()));
     runtime.registry.destroy(handle)?;
     counted?;
     Ok(format!("{} counts with the {} backend", backend.catalog().chip.name, backend.api().name()))

@@ -130,8 +130,11 @@ void load_cupti_first(void);
 void *cupti_symbol(const char *name);
 #define CUPTI(function) ((__typeof__(function) *)cupti_symbol(#function))
 
-/* Returns whether it got the slot. `on_call`, unless null, runs around launches and waits. */
+/* Returns whether it has subscribed. `on_call`, unless null, runs around launches and waits. */
 int tracer_subscribe(void (*on_call)(const char *function));
+/* As a tracer that came before cuptie, or that cuptie cannot intercept. */
+int tracer_take_slot(void (*on_call)(const char *function));
+void tracer_watch_all_calls(int is_on);
 int tracer_subscribe_beside_others(void (*on_call)(const char *function));
 void tracer_unsubscribe(void);
 int tracer_launches(void);

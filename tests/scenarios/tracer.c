@@ -1,6 +1,10 @@
 /* A stand-in for TAU, Score-P or PyTorch as CUPTI's subscriber. */
+#define _GNU_SOURCE
 #include <cupti.h>
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+#include <sys/mman.h>
 
 #include "scenario.h"
 
@@ -20,13 +24,38 @@ void load_cupti_first(void)
     skip("needs CUPTI 13 in PAPI_CUDA_CUPTI or /usr/local/cuda");
 }
 
-void *cupti_symbol(const char *name)
+static void *loaded_cupti(void)
 {
     void *cupti = dlopen("libcupti.so.13", RTLD_NOW | RTLD_NOLOAD);
     if (!cupti)
         cupti = dlopen("libcupti.so.12", RTLD_NOW | RTLD_NOLOAD);
     CHECK(cupti);
-    return dlsym(cupti, name);
+    return cupti;
+}
+
+void *cupti_symbol(const char *name)
+{
+    return dlsym(loaded_cupti(), name);
+}
+
+/* What dlsym gave before cuptie redirected it. The file's own symbol table still tells. */
+static void *original_symbol(const char *name)
+{
+    struct link_map *library;
+    OK(dlinfo(loaded_cupti(), RTLD_DI_LINKMAP, &library));
+    int file = open(library->l_name, O_RDONLY);
+    size_t size = lseek(file, 0, SEEK_END);
+    char *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0), *address = NULL;
+    Elf64_Shdr *sections = (void *)(bytes + ((Elf64_Ehdr *)bytes)->e_shoff), *table = sections;
+    while (table->sh_type != SHT_DYNSYM)
+        table++;
+    for (size_t index = 0; index < table->sh_size / sizeof(Elf64_Sym); index++) {
+        Elf64_Sym *symbol = (Elf64_Sym *)(bytes + table->sh_offset) + index;
+        if (strcmp(bytes + sections[table->sh_link].sh_offset + symbol->st_name, name) == 0)
+            address = (char *)library->l_addr + symbol->st_value;
+    }
+    OK(munmap(bytes, size) || close(file));
+    return address;
 }
 
 static void callback(void *user, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data)
@@ -55,6 +84,17 @@ int tracer_subscribe(void (*on_call)(const char *function))
     return enable_callbacks(CUPTI(cuptiSubscribe)(&subscriber, callback, NULL), on_call);
 }
 
+int tracer_take_slot(void (*on_call)(const char *function))
+{
+    __typeof__(cuptiSubscribe) *subscribe = original_symbol("cuptiSubscribe");
+    return enable_callbacks(subscribe(&subscriber, callback, NULL), on_call);
+}
+
+void tracer_watch_all_calls(int is_on)
+{
+    OK(CUPTI(cuptiEnableDomain)(is_on, subscriber, CUPTI_CB_DOMAIN_DRIVER_API));
+}
+
 int tracer_subscribe_beside_others(void (*on_call)(const char *function))
 {
     /* As release 13.3 has extended them. */
@@ -77,8 +117,7 @@ int tracer_launches(void)
 
 int is_slot_free(void)
 {
-    if (!tracer_subscribe(NULL))
-        return 0;
-    tracer_unsubscribe();
-    return 1;
+    CUpti_SubscriberHandle own;
+    __typeof__(cuptiSubscribe) *subscribe = original_symbol("cuptiSubscribe");
+    return subscribe(&own, callback, NULL) == CUPTI_SUCCESS && CUPTI(cuptiUnsubscribe)(own) == CUPTI_SUCCESS;
 }

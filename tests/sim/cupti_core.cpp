@@ -147,6 +147,15 @@ CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle handle, CU
     return CUPTI_SUCCESS;
 }
 
+CUptiResult cuptiEnableAllDomains(uint32_t enable, CUpti_SubscriberHandle handle)
+{
+    SIM_ENTER(CUPTI_ERROR_UNKNOWN);
+    subscriber_at(handle).resources = subscriber_at(handle).modules = enable;
+    for (auto &is_enabled : subscriber_at(handle).driver)
+        is_enabled = enable;
+    return CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t id, const char **name)
 {
     SIM_ENTER(CUPTI_ERROR_UNKNOWN);

@@ -52,7 +52,13 @@ Device *installed_device(size_t index)
 
 size_t Device::index() const { return this - devices; }
 
-uint32_t pci_domain() { return getenv("SIM_PCI_DOMAIN") ? atoi(getenv("SIM_PCI_DOMAIN")) : 0xffff; }
+// Simulated machines that run at once must not share an address, as cuptie's locks go by it.
+uint32_t pci_domain()
+{
+    if (getenv("SIM_PCI_DOMAIN"))
+        return atoi(getenv("SIM_PCI_DOMAIN"));
+    return 0x10000 + std::hash<std::string>()(getenv("SIM_LOCKS") ? getenv("SIM_LOCKS") : "") % 0x7000000;
+}
 
 // CUDA_VISIBLE_DEVICES chooses and orders them.
 Device *device(size_t ordinal)

@@ -41,7 +41,8 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t handle, unsigned 
 {
     SIM_ENTER(NVML_ERROR_UNKNOWN);
     unsigned room = std::exchange(*count, 0);
-    for (int process : {from(handle).contexts ? getpid() : 0, from(handle).other_user()})
+    int mps_server = getenv("SIM_MPS") != nullptr;
+    for (int process : {mps_server, from(handle).contexts ? getpid() : 0, from(handle).other_user()})
         if (process > 0 && (*count)++ < room)
             *list++ = {unsigned(process), CONTEXT_BYTES, 0, 0};
     return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;

@@ -4,10 +4,11 @@ use std::sync::OnceLock;
 
 use super::range::RangeBackend;
 use super::sampled::SampledBackend;
-use super::{Backend, Collector, Setup};
+use super::{Backend, Collector, Sampling, Setup};
 use crate::config::CounterApi;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::events::catalog::Catalog;
+use crate::nvidia::cupti::Cupti;
 use crate::nvidia::cupti::metrics::Chip;
 
 pub struct AutoBackend {
@@ -21,6 +22,15 @@ pub struct AutoBackend {
 impl AutoBackend {
     pub fn new(ranges: RangeBackend, chip: Result<Chip>) -> Self {
         Self { ranges, chip, sampler: OnceLock::new() }
+    }
+
+    /// Without a context, only the sampler can find out that another tool has the counters.
+    fn check_vacancy(&self, device: usize) -> Result<()> {
+        let is_exclusive = !Cupti::get()?.lets_processes_share(self.api());
+        match self.sampler().ok().filter(|_| is_exclusive).map(|sampler| sampler.try_out(device)) {
+            Some(Err(error)) if error.kind == ErrorKind::CountersBusy => Err(error),
+            _ => Ok(()),
+        }
     }
 
     fn sampler(&self) -> Result<&SampledBackend> {
@@ -45,9 +55,12 @@ impl Backend for AutoBackend {
                 log::debug!("GPU {device}: the sampler counts");
                 Ok(collector)
             }
+            Err(error) if setup.options.sampling == Sampling::WholeGpu => Err(error),
             Err(why) => {
                 log::debug!("GPU {device}: {} counts, as {why}", self.api());
-                self.ranges.open(setup)
+                let is_awaited = setup.target.is_awaited();
+                let collector = self.ranges.open(setup)?;
+                is_awaited.then(|| self.check_vacancy(device)).transpose().map(|_| collector)
             }
         }
     }

@@ -5,12 +5,14 @@ mod choice;
 mod events;
 #[cfg(test)]
 pub mod fake;
+pub mod mps;
 mod ownership;
 mod products;
 mod range;
 mod requirements;
 mod sampled;
 mod sass;
+mod vacancy;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -20,7 +22,7 @@ pub use choice::{for_chip, for_gpus};
 pub use ownership::Ownership;
 use parking_lot::Mutex;
 pub use sampled::warn_of_second_context;
-pub use sass::{Launches, blind_to_graphs, is_programs_kernel};
+pub use sass::{Launches, blind_to_graphs};
 
 use crate::config::CounterApi;
 use crate::error::{Error, ErrorKind, Result};
@@ -61,6 +63,8 @@ pub struct Setup<'a> {
     /// With derived events expanded. They fit one pass, unless `options.pass` is set.
     pub metrics: &'a [String],
     pub options: Options,
+    /// No set is tied to the target's context, so the work of the process's others may count too.
+    pub is_unbound: bool,
     /// Ignored by backends without ranges.
     pub extent: Extent,
     /// If `metrics` are one of several groups that will be counted in turn.
@@ -101,6 +105,8 @@ pub enum Sampling {
     UnlessBusy,
     /// For several passes, and beside our own tracing, whose kernels only ranges leave out.
     Never,
+    /// Always, and for the work of all processes.
+    WholeGpu,
 }
 
 impl Options {
@@ -161,6 +167,8 @@ fn leak(object: Box<dyn Send>) {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     Context(Context),
+    /// The context on this GPU that gets work next.
+    Awaited(usize),
     Device(usize),
 }
 
@@ -168,15 +176,19 @@ impl Target {
     pub fn context(self) -> Option<Context> {
         match self {
             Self::Context(context) => Some(context),
-            Self::Device(_) => None,
+            Self::Awaited(_) | Self::Device(_) => None,
         }
     }
 
     pub fn device(self) -> usize {
         match self {
             Self::Context(context) => context.device,
-            Self::Device(device) => device,
+            Self::Awaited(device) | Self::Device(device) => device,
         }
+    }
+
+    pub fn is_awaited(self) -> bool {
+        matches!(self, Self::Awaited(_))
     }
 }
 

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use super::ownership::Ownership;
 use super::sass::{Canary, blind_under_tracing};
+use super::vacancy::Vacancy;
 use super::{Backend, Collector, Extent, Launches, Options, Setup, Sum, leak};
 use crate::config::CounterApi;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::events::catalog::Catalog;
 use crate::events::event::patches_kernels;
 use crate::nvidia::cupti::metrics::Chip;
@@ -66,8 +67,9 @@ impl Backend for RangeBackend {
 
     fn open(&self, setup: Setup) -> Result<Box<dyn Collector>> {
         let Setup { target, options, extent, .. } = setup;
-        let context =
-            target.context().ok_or_else(|| ErrorKind::Bug.because("ranges need a context"))?;
+        let Some(context) = target.context() else {
+            return Ok(Box::new(Vacancy::reserve(target.device(), self.chip.api)?));
+        };
         let (lists, own) = self.lists_of(&setup)?;
         let has_one_pass = lists.len() == 1 && options.pass.is_none();
         let mut groups: Vec<Group> = Vec::new();

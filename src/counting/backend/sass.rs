@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::catalog::Catalog;
 use crate::nvidia::cuda::{Context, Kernel};
-use crate::nvidia::cupti::activity;
+use crate::nvidia::cupti::activity::CANARY_NAME;
 
 const WHAT_WORKS: &str = "Hardware counters, such as smsp__inst_executed, sm__warps_launched and \
                           the flops_tensor events, count";
@@ -37,13 +37,6 @@ const CANARY: &CStr = c".version 6.3
   @p st.global.f64 [nowhere], y;
   ret;
 }";
-
-const CANARY_NAME: &CStr = c"cuptie_canary";
-
-/// False for a kernel that CUPTI or we launch in order to measure.
-pub fn is_programs_kernel(kernel: &activity::Kernel) -> bool {
-    !kernel.is_cuptis_own() && kernel.symbol != CANARY_NAME
-}
 
 /// What the program has launched during an interval, and whether we may launch too.
 #[derive(Clone, Copy, Debug, Default)]

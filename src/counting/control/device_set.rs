@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
+use super::election::{self, Office};
 use crate::config::CounterApi;
-use crate::counting::backend::{Backend, Extent, Options, Target};
+use crate::counting::backend::{Backend, Extent, Options, Sampling, Target};
 use crate::counting::hooks;
 use crate::counting::sharing::{self, Reading, Request, WaitLimit, Window};
 use crate::error::{ErrorKind, Result};
-use crate::events::event::patches_kernels;
-use crate::logging::warn_once;
+use crate::events::event::{Event, patches_kernels};
+use crate::events::name::Scope;
+use crate::logging::warn_once_of;
 use crate::nvidia::cuda::{Context, PrimaryHold};
 use crate::nvidia::cupti::callbacks::IdlePeriod;
-use crate::nvidia::cupti::{activity, pc_sampling};
+use crate::nvidia::cupti::{activity, other_tracer, pc_sampling};
 use crate::os::process;
 
 pub struct DeviceSet {
@@ -23,6 +25,11 @@ pub struct DeviceSet {
     window: Option<Window>,
     /// Keeps the primary context alive while the set is running or paused in it.
     primary: Option<PrimaryHold>,
+    /// Its events have `:scope=gpu`, so it counts only if it is elected.
+    needs_office: bool,
+    office: Option<Office>,
+    /// Another set reads its events, and it has no window.
+    is_standing_by: bool,
     /// From a start to a stop, pauses included.
     is_running: bool,
     /// The metrics as last read.
@@ -49,9 +56,36 @@ impl DeviceSet {
             bound: None,
             window: None,
             primary: None,
+            needs_office: false,
+            office: None,
+            is_standing_by: false,
             is_running: false,
             is_loss_reported: false,
         }
+    }
+
+    /// Fails if the events differ in their scope, or cannot have it.
+    pub fn choose_scope<'a>(&mut self, events: impl Iterator<Item = &'a Event>) -> Result<()> {
+        let (whole, own): (Vec<_>, Vec<_>) = events.partition(|event| event.scope == Scope::Gpu);
+        let Request { backend, metrics, options, .. } = &mut self.request;
+        if let Some((whole, own)) = whole.first().zip(own.first()) {
+            return Err(ErrorKind::OtherControl.because(format!(
+                "{} has :scope=gpu and {} has not. A GPU's events need the same scope",
+                whole.metric(),
+                own.metric()
+            )));
+        }
+        self.needs_office = !whole.is_empty();
+        if self.needs_office || options.sampling == Sampling::WholeGpu {
+            let refusal = |why: &str| {
+                ErrorKind::Unsupported.because(format!(":scope=gpu needs the sampler, but {why}"))
+            };
+            if std::mem::replace(&mut options.sampling, Sampling::WholeGpu) == Sampling::Never {
+                return Err(refusal("this way of measuring needs ranges"));
+            }
+            backend.check_fast_reads(metrics, None).map_err(|cause| refusal(&cause.message))?;
+        }
+        Ok(())
     }
 
     /// Binds to the context at `address`, or else to the caller's, if it is on this GPU.
@@ -73,9 +107,9 @@ impl DeviceSet {
         self.request.backend.api() == CounterApi::Sampled
     }
 
-    /// Regions, kernels and multiplexing have other options than the default.
+    /// Not a region, a kernel, a sample of multiplexing or the track of a trace.
     fn is_event_set(&self) -> bool {
-        self.request.options == Options::default()
+        !(self.request.options.is_batched || self.request.options.allows_tracing)
     }
 
     pub fn bound_context(&self) -> Option<Context> {
@@ -88,7 +122,11 @@ impl DeviceSet {
 
     /// Whether this is a running event set, not a region or kernel, that still gets counts.
     pub fn is_counting(&self) -> bool {
-        self.is_running && self.is_event_set() && !self.is_loss_reported && !process::is_exiting()
+        self.is_running
+            && self.is_event_set()
+            && !self.is_loss_reported
+            && !self.is_standing_by
+            && !process::is_exiting()
     }
 
     pub fn counts(&self, context: Context) -> bool {
@@ -102,12 +140,20 @@ impl DeviceSet {
 
     /// Changes nothing if it fails.
     pub fn start(&mut self) -> Result<()> {
-        let (primary, target) = self.choose_target()?;
         if self.request.metrics.iter().any(|metric| patches_kernels(metric)) {
             hooks::watch_for_tracers();
+            self.refuse_blind_start()?;
         }
-        self.window = Some(Window::open(target, &self.request)?);
-        self.primary = primary;
+        let open = || self.in_target(|target| Window::open(target, &self.request));
+        // A restart after a loss must not find its own office taken.
+        let (office, opened) = if self.needs_office && self.office.is_none() {
+            election::start_as_reader(self.device, &self.request.metrics, open)?.unzip()
+        } else {
+            (None, Some(open()?))
+        };
+        let (primary, window) = opened.unzip();
+        (self.primary, self.is_standing_by) = (primary.flatten(), window.is_none());
+        (self.window, self.office) = (window, office.or(self.office.take()));
         self.is_running = true;
         self.is_loss_reported = false;
         self.values.fill(0.0);
@@ -115,13 +161,41 @@ impl DeviceSet {
         Ok(())
     }
 
+    fn refuse_blind_start(&self) -> Result<()> {
+        if !self.is_event_set() || other_tracer::untraced_period().is_some() {
+            return Ok(());
+        }
+        let patching = self.request.metrics.iter().filter(|metric| patches_kernels(metric));
+        Err(ErrorKind::OtherTracer.because(format!(
+            "another tool traces concurrent kernels, which {} would not see. Turn that tracing \
+             off, or count hardware events such as smsp__inst_executed",
+            Vec::from_iter(patching.cloned()).join(", ")
+        )))
+    }
+
+    /// Runs `enter` for the context to count. Makes one only if the program's cannot be awaited.
+    fn in_target<T>(
+        &self,
+        enter: impl Fn(Target) -> Result<T>,
+    ) -> Result<(Option<PrimaryHold>, T)> {
+        let (hold, target) = self.choose_target()?;
+        match enter(target) {
+            Err(error) if target.is_awaited() && error.kind == ErrorKind::OtherContext => {
+                let (hold, context) = PrimaryHold::take(self.device)?;
+                Ok((Some(hold), enter(Target::Context(context))?))
+            }
+            entered => Ok((hold, entered?)),
+        }
+    }
+
     pub fn resume(&mut self) -> Result<()> {
+        if self.is_standing_by && self.is_running {
+            return Ok(());
+        }
         let Some(window) = self.window.as_ref().filter(|_| self.is_running) else {
             return self.start();
         };
-        let (primary, target) = self.choose_target()?;
-        window.resume(target)?;
-        self.primary = primary;
+        self.primary = self.in_target(|target| window.resume(target))?.0;
         Ok(())
     }
 
@@ -180,11 +254,18 @@ impl DeviceSet {
             Some(context) if context.is_alive()? => Some(context),
             _ => None,
         };
-        let (hold, context) = match self.or_current(bound)? {
-            Some(context) => (PrimaryHold::take_if_primary(context)?, context),
-            None => PrimaryHold::take(self.device).map(|(hold, context)| (Some(hold), context))?,
-        };
-        Ok((hold, Target::Context(context)))
+        if let Some(context) = self.or_current(bound)? {
+            return Ok((PrimaryHold::take_if_primary(context)?, Target::Context(context)));
+        }
+        let can_wait = self.request.backend.api().has_ranges();
+        if can_wait && !PrimaryHold::is_active(self.device)? {
+            return Ok((None, Target::Awaited(self.device)));
+        }
+        let (hold, primary) = PrimaryHold::take(self.device)?;
+        let joins_others = can_wait && sharing::is_active(self.device);
+        let target =
+            if joins_others { Target::Awaited(self.device) } else { Target::Context(primary) };
+        Ok((Some(hold), target))
     }
 
     pub fn raw_sum(&self) -> Option<Vec<u64>> {
@@ -195,11 +276,15 @@ impl DeviceSet {
     pub fn repeat_read(&self) -> bool {
         // A region's or kernel's read must also update its time, so it is never skipped.
         let can = self.is_event_set() && self.values_hold_during.is_some_and(IdlePeriod::lasts);
-        self.window.as_ref().filter(|_| can).inspect(|window| window.note_read()).is_some()
+        let window = self.window.as_ref().filter(|_| can);
+        window.inspect(|window| window.note_read()).is_some() || self.is_standing_by
     }
 
     pub fn read(&mut self, reading: fn(&Window) -> Result<Reading>) -> Result<()> {
         let Some(window) = &self.window else {
+            if self.is_standing_by {
+                return Ok(());
+            }
             return Err(ErrorKind::NotRunning.because("the control has not been started"));
         };
         if !self.is_loss_reported {
@@ -232,7 +317,7 @@ impl DeviceSet {
         let stopped = self.window.as_ref().map_or(Ok(()), Window::stop);
         if !self.window.as_ref().is_some_and(Window::is_running) {
             self.is_running = false;
-            self.primary = None;
+            (self.primary, self.office) = (None, None);
             if self.is_loss_reported {
                 return Ok(());
             }
@@ -244,8 +329,8 @@ impl DeviceSet {
     pub fn close(&mut self) {
         self.values_hold_during = None;
         self.window.take().into_iter().for_each(Window::close);
-        self.primary = None;
-        self.is_running = false;
+        (self.primary, self.office) = (None, None);
+        (self.is_running, self.is_standing_by) = (false, false);
     }
 
     fn report_loss<T>(&mut self, outcome: Result<T>) -> Result<T> {
@@ -254,7 +339,7 @@ impl DeviceSet {
                 self.is_loss_reported = true;
                 // Tools put a loss in their results, and would warn again after each reset.
                 if !self.request.options.is_batched {
-                    warn_once(&format!("{error}. The set's totals stay as last read"));
+                    warn_once_of(&error.message, ". The set's totals stay as last read");
                 }
             }
         })

@@ -1,6 +1,7 @@
 //! A control: a list of events, perhaps on several GPUs, that start and stop together.
 
 mod device_set;
+mod election;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -71,7 +72,9 @@ impl Control {
                 *source =
                     (sets.len(), metrics.iter().take_while(|known| **known != metric).count());
             }
-            sets.push(DeviceSet::new(device, backend, metrics, options));
+            let mut set = DeviceSet::new(device, backend, metrics, options);
+            set.choose_scope(events.iter().filter(|event| event.device == device))?;
+            sets.push(set);
         }
         Ok(Self {
             offsets: vec![0.0; events.len()],
@@ -212,6 +215,12 @@ impl Control {
     /// The totals up to the last collection, without touching the hardware.
     pub fn read_as_collected(&mut self) -> Result<Vec<f64>> {
         self.read_with(Window::as_collected)
+    }
+
+    /// The totals of the work that has ended, as far as they can be had without a driver call.
+    pub fn read_without_waiting(&mut self) -> Result<Vec<f64>> {
+        self.for_each_set(|set| set.read(Window::read_without_waiting))?;
+        Ok(self.values().collect())
     }
 
     /// Reads and resets in one cut, so that no work falls between the two.

@@ -235,8 +235,8 @@ pub fn program_switches(is_on: bool) {
     }
 }
 
-/// Returns whether the `cuptie` command is measuring this process. It then yields to the tracer.
-pub fn tracer_starts(need: Need) -> bool {
+/// The `cuptie` command yields to the tracer.
+pub fn tracer_starts(need: Need) {
     let mut command = COMMAND.lock();
     if command.is_some() && need == Need::SubscriberSlot {
         stop_showing_launches();
@@ -245,7 +245,6 @@ pub fn tracer_starts(need: Need) -> bool {
     if let (Some(lease), Need::SubscriberSlot) = (&mut *command, need) {
         *lease = None;
     }
-    command.is_some()
 }
 
 /// Waits for launches under way, removes the observer, and lets it finish.

@@ -69,7 +69,7 @@ impl Inventory {
         self.backend(event.device)?.catalog().passes(&[event.metric()])
     }
 
-    /// In the order stat, device, scale and submetric, as far as the event has them.
+    /// In the order stat, device, scale, submetric and scope, as far as the event has them.
     pub fn qualifiers(&self, event: &Event) -> Result<Vec<Qualifier>> {
         let mut own = self.backend(event.device)?.catalog().qualifiers(event)?.into_iter();
         let devices: Vec<_> = self.usable().map(|(ordinal, _)| ordinal.to_string()).collect();
@@ -83,6 +83,11 @@ impl Inventory {
                 help: "factor applied before rounding".to_owned(),
             },
         ];
-        Ok(own.next().into_iter().chain(common).chain(own).collect())
+        let scope = Qualifier {
+            example: ":scope=process".to_owned(),
+            help: "whose work [process, gpu]; one set reads the whole GPU's, and others read 0"
+                .to_owned(),
+        };
+        Ok(own.next().into_iter().chain(common).chain(own).chain([scope]).collect())
     }
 }

@@ -10,7 +10,7 @@ use crate::counting::plan::check_event_count;
 use crate::counting::sharing::WaitLimit;
 use crate::error::{ErrorKind, Result};
 use crate::events::event::Event;
-use crate::logging::warn_once;
+use crate::logging::{warn_once, warn_once_of};
 use crate::os::process;
 use crate::results::{Estimate, TOLERABLE_LEFT_OUT};
 
@@ -191,7 +191,7 @@ impl MultiplexedControl {
         };
         if let Some(error) = run.devices.iter().find_map(|&gpu| self.multiplexer.failure(gpu)) {
             self.is_failure_reported = true;
-            warn_once(&format!("{error}. The set's estimates rest on the samples so far"));
+            warn_once_of(&error.message, ". The set's estimates rest on the samples so far");
             return Err(error);
         }
         let left_out = self.readings()?.iter().map(|(_, estimate)| estimate.left_out);

@@ -10,6 +10,7 @@ use crate::counting::witness::Witness;
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::obstacle;
 use crate::events::event::{Event, Kind, is_of_memory, patches_kernels};
+use crate::events::name::Scope;
 
 /// Getting back to a pass runs all others of its set-up, at about 10 ms each.
 const MOST_PASSES_IN_A_SET_UP: usize = 8;
@@ -47,6 +48,12 @@ impl Formula {
     }
 
     pub fn of(inventory: &Inventory, event: &Event) -> Result<Self> {
+        if event.scope == Scope::Gpu {
+            return Err(ErrorKind::Unsupported.because(format!(
+                "{} cannot be multiplexed, as that measures this process's kernels one by one",
+                event.spelling(None)
+            )));
+        }
         Self::check(inventory, event)?;
         let name = format!("{}:device={}", event.spelling(None), event.device);
         let term = |addend: &String| {

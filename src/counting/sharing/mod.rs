@@ -54,6 +54,11 @@ pub fn has_failed(device: usize) -> bool {
     shared_gpu(device).is_ok_and(|gpu| gpu.session.lock().has_failed())
 }
 
+/// Whether a set is starting or running on this GPU.
+pub fn is_active(device: usize) -> bool {
+    shared_gpu(device).is_ok_and(|gpu| gpu.session.lock().is_active())
+}
+
 /// Whether any GPU is set up for counting.
 pub fn is_counting() -> bool {
     shared_gpus().iter().any(|gpu| gpu.session.lock().is_wanted())

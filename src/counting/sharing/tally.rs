@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::counts::Counts;
-use crate::counting::backend::{Backend, Collector, Extent, Options, PassGroup};
+use crate::counting::backend::{Backend, Collector, Extent, Options, PassGroup, Sampling};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::catalog::Expansion;
 use crate::events::event::{is_of_memory, stands_still_while_idle};
@@ -41,6 +41,8 @@ pub struct Tally {
     pub counts_memory: bool,
     /// The thread that started it.
     pub thread: ThreadId,
+    /// It was started or resumed before its thread had a context.
+    pub has_no_context: bool,
     pub phase: Phase,
     /// One of its kernels got a user range instead of an auto range, which inflates its times.
     pub is_padded: bool,
@@ -76,6 +78,7 @@ impl Tally {
             stands_still: request.metrics.iter().all(|metric| stands_still_while_idle(metric)),
             counts_memory: request.metrics.iter().any(|metric| is_of_memory(metric)),
             thread: thread::current(),
+            has_no_context: false,
             phase: Phase::Joining,
             is_padded: false,
             doubt: None,
@@ -97,15 +100,24 @@ impl Tally {
     pub fn can_ignore_idling_since(&self, since: Instant) -> bool {
         // The elapsed time of a kernel is the GPU's busy time.
         let is_timeless = self.stands_still || self.request.extent == Extent::OneKernel;
-        (is_timeless && !self.sees_page_faults()) || since.elapsed() < self.request.slack
+        (is_timeless && !self.sees_unannounced_work()) || since.elapsed() < self.request.slack
     }
 
     pub fn stands_still(&self) -> bool {
-        self.stands_still && !self.sees_page_faults()
+        self.stands_still && !self.sees_unannounced_work()
     }
 
-    fn sees_page_faults(&self) -> bool {
-        self.counts_memory && managed::is_used()
+    /// Other processes' kernels, and the host's page faults, come with no driver call of ours.
+    fn sees_unannounced_work(&self) -> bool {
+        self.is_whole_gpu() || (self.counts_memory && managed::is_used())
+    }
+
+    pub fn is_whole_gpu(&self) -> bool {
+        self.request.options.sampling == Sampling::WholeGpu
+    }
+
+    pub fn is_unbound(&self) -> bool {
+        self.has_no_context || self.is_whole_gpu()
     }
 
     pub fn is_running(&self) -> bool {

@@ -41,7 +41,8 @@ impl Window {
         let mut session = self.gpu.session.lock();
         session.tally(self.key).check_loss()?;
         session.claim(target)?;
-        session.tally(self.key).phase = Phase::Joining;
+        let tally = session.tally(self.key);
+        (tally.phase, tally.has_no_context) = (Phase::Joining, target.is_awaited());
         drop(session);
         self.join(target).and_then(|()| self.gpu.tidy()).inspect_err(|_| {
             let mut session = self.gpu.session.lock();
@@ -69,11 +70,13 @@ impl Window {
     }
 
     fn join(&self, target: Target) -> Result<()> {
-        if self.gpu.while_idle(|session| session.join_while_idle(self.key, target)) {
+        if self.gpu.while_idle(|session| session.join_while_idle(self.key, session.resolve(target)))
+        {
             return self.check_loss();
         }
         // An outer error fails the whole session, an inner one only this window. `None` retries.
         let attempt = |session: &mut Session| -> Result<Option<Result<()>>> {
+            let target = session.resolve(target);
             if session.held_target().is_some_and(|held| held != target) {
                 // Hardware that lingers in another context is released first, while that is idle.
                 return session.release().map(|()| None);
@@ -96,6 +99,11 @@ impl Window {
         if !self.gpu.while_idle(|session| session.update_while_idle(self.key)) && self.is_owed() {
             self.with_idle_gpu(Use::ReadOrReset, "a read", Session::update)?;
         }
+        self.as_collected()
+    }
+
+    pub fn read_without_waiting(&self) -> Result<Reading> {
+        self.gpu.cut_without_waiting()?;
         self.as_collected()
     }
 
@@ -136,12 +144,14 @@ impl Window {
         if self.gpu.while_idle(|session| session.reset_while_idle(self.key)) {
             return Ok(());
         }
-        if self.is_running() {
+        let mut session = self.gpu.session.lock();
+        if session.tally(self.key).is_running() && !session.is_suspended() {
+            drop(session);
             return self
                 .with_idle_gpu(Use::ReadOrReset, "a reset", |session| session.reset(self.key));
         }
-        self.gpu.session.lock().clear(self.key);
-        self.check_loss()
+        session.clear(self.key);
+        session.tally(self.key).check_loss()
     }
 
     pub fn stop(&self) -> Result<()> {

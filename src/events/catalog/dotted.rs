@@ -84,6 +84,7 @@ impl Family for DottedNames {
             submetric: submetric.map(str::to_owned),
             device,
             scale: name.scale.unwrap_or(1.0),
+            scope: name.scope.unwrap_or_default(),
         }))
     }
 

@@ -306,8 +306,9 @@ fn single_form(base: &str, kind: Kind, name: &EventName, device: usize) -> Resul
             "{base} has no {form:?}: it is one value for the whole GPU, and takes no statistic"
         )));
     }
-    let scale = name.scale.unwrap_or(1.0);
-    Ok(Event { base: base.to_owned(), kind, stat: String::new(), submetric: None, device, scale })
+    let (scale, scope) = (name.scale.unwrap_or(1.0), name.scope.unwrap_or_default());
+    let (base, stat) = (base.to_owned(), String::new());
+    Ok(Event { base, kind, stat, submetric: None, device, scale, scope })
 }
 
 fn split_first_word(text: &str) -> (&str, Option<&str>) {

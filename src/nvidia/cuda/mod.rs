@@ -41,6 +41,9 @@ impl fmt::Display for Version {
 pub struct Gpu {
     pub name: String,
     pub capability: Version,
+    /// Drivers before CUDA 12.3 do not tell.
+    pub is_under_mps: bool,
+    address: PciAddress,
 }
 
 impl Gpu {
@@ -49,7 +52,7 @@ impl Gpu {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PciAddress {
     pub domain: u32,
     pub bus: u32,
@@ -130,14 +133,8 @@ impl Driver {
         Ok(value as u32)
     }
 
-    pub(crate) fn pci_address(&self, device: usize) -> Result<PciAddress> {
-        Ok(PciAddress {
-            domain: self
-                .attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
-            bus: self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
-            device: self
-                .attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
-        })
+    pub(crate) fn pci_address(&self, device: usize) -> PciAddress {
+        self.gpus[device].address
     }
 
     fn gpu(&self, device: c_int) -> Result<Gpu> {
@@ -152,7 +149,14 @@ impl Driver {
             attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
             attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         );
-        Ok(Gpu { name, capability })
+        let address = PciAddress {
+            domain: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+            bus: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+            device: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
+        };
+        let is_under_mps = self.version >= Version(12, 3)
+            && attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MPS_ENABLED)? != 0;
+        Ok(Gpu { name, capability, is_under_mps, address })
     }
 }
 

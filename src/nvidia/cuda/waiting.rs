@@ -9,6 +9,7 @@ use super::context::current_address;
 use super::{Current, Driver};
 use crate::constants::CUresult;
 use crate::error::{Error, ErrorKind, Result};
+use crate::logging::warn_once;
 use crate::nvidia::sys::cuda::{self as sys, CUcontext, CUevent};
 use crate::nvidia::sys::{call, release};
 
@@ -136,11 +137,16 @@ fn explain_broken_capture(error: Error) -> Error {
         Some(
             CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
             | CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
-        ) => ErrorKind::StreamCapture.because(format!(
-            "a non-blocking stream was being captured, and CUDA has invalidated that capture \
-             ({error}). cuptie sees only captures that begin while it holds CUPTI's subscriber \
-             slot; CUPTIE_CALLBACKS=on takes that at each start"
-        )),
+        ) => {
+            let message = format!(
+                "a non-blocking stream was being captured, and CUDA has invalidated that capture \
+                 ({error}). cuptie sees only captures that begin while it holds CUPTI's \
+                 subscriber slot; CUPTIE_CALLBACKS=on takes that at each start"
+            );
+            // A read does not fail for this.
+            warn_once(&message);
+            ErrorKind::StreamCapture.because(message)
+        }
         _ => error,
     }
 }

@@ -38,7 +38,7 @@ impl Sampler {
         cupti.initialize_profiler()?;
         let (api, configuration) = (&cupti.sampler, host::configuration(chip, &[metrics])?);
         let blank = blank_image(cupti, device, metrics)?;
-        let device = index_of(api, Driver::get()?.pci_address(device)?)?;
+        let device = index_of(api, Driver::get()?.pci_address(device))?;
         // SAFETY: the one trigger source outlives the call.
         unsafe {
             call!(

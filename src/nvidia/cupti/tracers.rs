@@ -1,7 +1,8 @@
 //! Notices when the program, or a tool in it, starts a CUPTI tracer.
 //!
 //! CUPTI has one subscriber and one pair of buffer callbacks, and tells nobody when they change
-//! hands. So `watch` redirects the calls that start a tracer through our wrappers.
+//! hands. So `watch` redirects a tracer's calls through our wrappers. These let it share our
+//! subscription, and keep the kernels of our measuring out of its records.
 
 use std::panic::catch_unwind;
 use std::sync::OnceLock;
@@ -9,12 +10,15 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use libloading::os::unix::Library;
 
-use super::callbacks::{IdlePeriod, Reservation};
+use super::callbacks::guest::Selection;
+use super::callbacks::{IdlePeriod, Reservation, hosting, is_shared};
 use super::other_tracer::{note_kernel_tracing, note_presence};
 use super::{Cupti, activity};
-use crate::constants::CUpti_ActivityKind as Kind;
-use crate::nvidia::sys::Declared;
+use crate::constants::{CUpti_ActivityKind as Kind, CUpti_CallbackDomain as Domain, CUptiResult};
+use crate::nvidia::sys::activity::CUpti_Activity;
+use crate::nvidia::sys::callbacks::CUpti_CallbackFunc;
 use crate::nvidia::sys::subscribers::CUpti_SubscriberParams;
+use crate::nvidia::sys::{Declared, is_in_our_call};
 use crate::os::interpose::{self, Replacement};
 use crate::os::process;
 
@@ -27,9 +31,11 @@ pub enum Need {
 
 /// Called on the tracer's thread.
 pub struct TracerHandler {
-    /// Called before a tracer takes something. The flag says that it allows other subscribers.
-    pub make_way: fn(Need, bool),
-    /// After a tracer that allows other subscribers has subscribed.
+    /// Called before a tracer takes something.
+    pub make_way: fn(Need),
+    /// Called before our subscription has to end.
+    pub cede_slot: fn(),
+    /// Called once we may be able to have the slot again.
     pub rejoin: fn(),
 }
 
@@ -37,6 +43,10 @@ pub struct TracerHandler {
 enum Call {
     Subscribe,
     SubscribeWithParams,
+    Unsubscribe,
+    /// Switches the callbacks that the third and fourth arguments name.
+    Switch(fn(Domain, u32) -> Selection),
+    NextRecord,
     SetUpRecords,
     /// With the index of the argument that holds the activity kind.
     Enable(usize),
@@ -47,7 +57,7 @@ enum Call {
 /// Each has at most four arguments, all integers or pointers.
 type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> u32;
 
-const WATCHED: [(&str, Call, Function); 16] = [
+const WATCHED: [(&str, Call, Function); 21] = [
     ("cuptiSubscribe", Call::Subscribe, wrapper::<0>),
     ("cuptiSubscribe_v2", Call::SubscribeWithParams, wrapper::<1>),
     ("cuptiActivityRegisterCallbacks", Call::SetUpRecords, wrapper::<2>),
@@ -64,7 +74,14 @@ const WATCHED: [(&str, Call, Function); 16] = [
     ("cuptiActivityDisable", Call::Disable(0), wrapper::<13>),
     ("cuptiActivityDisable_v2", Call::Disable(1), wrapper::<14>),
     ("cuptiActivityDisableContext", Call::Disable(1), wrapper::<15>),
+    ("cuptiUnsubscribe", Call::Unsubscribe, wrapper::<16>),
+    ("cuptiEnableCallback", Call::Switch(Selection::One), wrapper::<17>),
+    ("cuptiEnableDomain", Call::Switch(|domain, _| Selection::Domain(domain)), wrapper::<18>),
+    ("cuptiEnableAllDomains", Call::Switch(|_, _| Selection::All), wrapper::<ENABLE_ALL>),
+    ("cuptiActivityGetNextRecord", Call::NextRecord, wrapper::<20>),
 ];
+const ENABLE_ALL: usize = 19;
+const SUCCESS: u32 = CUptiResult::CUPTI_SUCCESS.0;
 
 static ORIGINALS: [AtomicUsize; WATCHED.len()] = [const { AtomicUsize::new(0) }; WATCHED.len()];
 static HANDLER: OnceLock<TracerHandler> = OnceLock::new();
@@ -97,25 +114,90 @@ pub fn watch(handler: TracerHandler) {
     }
 }
 
+/// # Safety
+/// The arguments are valid for that function of CUPTI's, which ignores those that it lacks.
+unsafe fn call_original(index: usize, [a, b, c, d]: [usize; 4]) -> u32 {
+    let address = ORIGINALS[index].load(Ordering::SeqCst);
+    // SAFETY: as the caller promises.
+    unsafe { std::mem::transmute::<usize, Function>(address)(a, b, c, d) }
+}
+
 unsafe extern "C" fn wrapper<const INDEX: usize>(a: usize, b: usize, c: usize, d: usize) -> u32 {
-    let call = WATCHED[INDEX].1;
-    let handler = HANDLER.get().filter(|_| !process::is_forked_child() && !process::is_exiting());
-    // So that we do not take the slot again before the tracer has it.
-    let reserved =
-        matches!(call, Call::Subscribe | Call::SubscribeWithParams).then(Reservation::begin);
+    // SAFETY: this is the function that the caller meant.
+    let original = || unsafe { call_original(INDEX, [a, b, c, d]) };
+    let is_over = || process::is_forked_child() || process::is_exiting();
+    let handler = || HANDLER.get().filter(|_| !is_in_our_call() && !is_over());
+    // SAFETY: each function has the arguments that its `Call` stands for.
+    unsafe {
+        match WATCHED[INDEX].1 {
+            Call::Switch(select) => {
+                let selection = select(Domain(c as u32), d as u32);
+                if hosting::switch(b, selection, a as u32 != 0) { SUCCESS } else { original() }
+            }
+            Call::NextRecord => next_record(c as _, original),
+            call => match handler() {
+                Some(handler) => serve(handler, call, [a, b, c, d], original),
+                None => original(),
+            },
+        }
+    }
+}
+
+/// Skips the kernels that CUPTI and we launch in order to count.
+///
+/// # Safety
+/// `record` is where `next` stores a record.
+unsafe fn next_record(record: *const *const CUpti_Activity, next: impl Fn() -> u32) -> u32 {
+    loop {
+        let status = next();
+        // SAFETY: as the caller promises.
+        if status != SUCCESS || !unsafe { activity::is_of_measuring(*record) } {
+            return status;
+        }
+    }
+}
+
+/// # Safety
+/// The arguments are those of `call`.
+unsafe fn serve(
+    handler: &TracerHandler,
+    call: Call,
+    [a, b, c, d]: [usize; 4],
+    original: impl Fn() -> u32,
+) -> u32 {
     // SAFETY: that function's fourth argument is null or points to its parameters.
     let will_share = matches!(call, Call::SubscribeWithParams) && unsafe { allows_others(d as _) };
-    if let Some(handler) = handler {
-        let _ = catch_unwind(|| announce(handler, call, [a, b], will_share));
-    }
-    // SAFETY: this is the function that the caller meant. It ignores arguments that it lacks.
-    let status = unsafe {
-        std::mem::transmute::<usize, Function>(ORIGINALS[INDEX].load(Ordering::SeqCst))(a, b, c, d)
+    let _ = catch_unwind(|| announce(handler, call, [a, b]));
+    // So that we do not take the slot again before CUPTI has answered.
+    let without_our_subscription = |call: &dyn Fn() -> u32| {
+        let _reserved = Reservation::begin();
+        let _ = catch_unwind(handler.cede_slot);
+        call()
     };
-    drop(reserved);
-    if let Some(handler) = handler.filter(|_| will_share) {
-        let _ = catch_unwind(handler.rejoin);
-    }
+    let status = match call {
+        Call::SubscribeWithParams if will_share && is_shared() => return original(),
+        Call::SubscribeWithParams if will_share => without_our_subscription(&original),
+        // SAFETY: the arguments are the place for the handle, the callback and its data.
+        Call::Subscribe | Call::SubscribeWithParams if a != 0 && b != 0 => unsafe {
+            let callback = std::mem::transmute::<usize, CUpti_CallbackFunc>(b);
+            hosting::subscribe(callback, c as _).map_or_else(&original, |handle| {
+                (a as *mut usize).write(handle);
+                SUCCESS
+            })
+        },
+        Call::Finalize => without_our_subscription(&|| {
+            let status = original();
+            hosting::forget_subscription();
+            status
+        }),
+        Call::Unsubscribe => {
+            // SAFETY: the handle is live.
+            let disable_all = || _ = unsafe { call_original(ENABLE_ALL, [0, a, 0, 0]) };
+            return if hosting::unsubscribe(a, disable_all) { SUCCESS } else { original() };
+        }
+        _ => return original(),
+    };
+    let _ = catch_unwind(handler.rejoin);
     status
 }
 
@@ -131,24 +213,24 @@ unsafe fn allows_others(params: *const CUpti_SubscriberParams) -> bool {
         }
 }
 
-fn announce(handler: &TracerHandler, call: Call, arguments: [usize; 2], will_share: bool) {
+fn announce(handler: &TracerHandler, call: Call, arguments: [usize; 2]) {
     let is_kernel_tracing =
         |place: usize| Kind(arguments[place] as u32) == Kind::CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
     IdlePeriod::end();
     match call {
         Call::Subscribe | Call::SubscribeWithParams => {
-            return (handler.make_way)(Need::SubscriberSlot, will_share);
+            return (handler.make_way)(Need::SubscriberSlot);
         }
         Call::Disable(place) if is_kernel_tracing(place) => return note_kernel_tracing(false),
-        Call::Disable(_) => return,
+        Call::Disable(_) | Call::Unsubscribe | Call::Switch(_) | Call::NextRecord => return,
         Call::Finalize => {
             note_kernel_tracing(false);
-            (handler.make_way)(Need::SubscriberSlot, false);
+            (handler.make_way)(Need::SubscriberSlot);
         }
         Call::Enable(place) if is_kernel_tracing(place) => note_kernel_tracing(true),
         Call::SetUpRecords | Call::Enable(_) => {}
     }
     note_presence();
-    (handler.make_way)(Need::ActivityRecords, false);
+    (handler.make_way)(Need::ActivityRecords);
     activity::give_way();
 }

@@ -1,5 +1,6 @@
 //! Entry points that are looked up at run time, and their statuses.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 
 use libloading::os::unix::Library;
@@ -8,6 +9,15 @@ use super::{Declared, Roomy};
 use crate::constants::{CUptiResult, CUresult};
 use crate::error::{Error, ErrorKind, Result, Status};
 use crate::os::process;
+
+thread_local! {
+    static IS_IN_CALL: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is inside one of NVIDIA's functions that we have called.
+pub fn is_in_our_call() -> bool {
+    IS_IN_CALL.get()
+}
 
 /// An entry point that this version of its library may lack.
 pub struct Function<F> {
@@ -41,7 +51,10 @@ impl<F: Copy> Function<F> {
         let function = self.address.ok_or_else(|| {
             ErrorKind::Unsupported.because(format!("the installed driver or CUPTI lacks {name}"))
         })?;
-        match invoke(function).into() {
+        let was_in_call = IS_IN_CALL.replace(true);
+        let status = invoke(function).into();
+        IS_IN_CALL.set(was_in_call);
+        match status {
             Status::Cuda(CUresult::CUDA_SUCCESS)
             | Status::Cupti(CUptiResult::CUPTI_SUCCESS)
             | Status::Numbered(0) => Ok(()),

@@ -132,5 +132,5 @@ pub mod subscribers;
 pub mod support;
 
 pub(crate) use function::call;
-pub use function::{Function, release, text};
+pub use function::{Function, is_in_our_call, release, text};
 pub use roomy::{Declared, Roomy};

@@ -219,7 +219,7 @@ impl Call {
             (Work::Kernel, Activity::Kernel(_, kernel)) => {
                 // CUPTI can give it the name of an unloaded kernel that had the same address.
                 self.symbol.is_none_or(|symbol| symbol == kernel.symbol)
-                    || (self.threads == Some(kernel.threads()) && !kernel.is_cuptis_own())
+                    || (self.threads == Some(kernel.threads()) && kernel.is_the_programs())
             }
             (Work::Copy | Work::Graph, Activity::Copy(..))
             | (Work::Graph, Activity::Kernel(..)) => true,

@@ -65,7 +65,7 @@ SCENARIO(a_process_that_arrives_beside_a_tracer_is_kept_out_by_the_next_read, FU
     log_set_ups();
     struct newcomer newcomer = new_newcomer();
     set_up();
-    CHECK(tracer_subscribe(NULL));
+    CHECK(tracer_take_slot(NULL));
     launch_warps(8);
     reads_meanwhile = 1;
     work_beside(newcomer, STARTED(WARPS));

@@ -174,9 +174,9 @@ SCENARIO(a_metric_that_advances_while_idle_is_read_for_real, ANYWHERE)
 SCENARIO(beside_a_tracer_reads_are_real, SIMULATOR)
 {
     set_up();
+    CHECK(tracer_take_slot(NULL));
     cuptie_control_t control = STARTED(WARPS);
     CHECK_EQUAL(value(control) + value(control), 0);
-    CHECK(tracer_subscribe(NULL));
     launch_warps(8);
     CHECK_EQUAL(value(control), 8);
     launch_warps(80);
@@ -184,38 +184,27 @@ SCENARIO(beside_a_tracer_reads_are_real, SIMULATOR)
 }
 
 /* cuptie cannot intercept a tool that looked cuptiSubscribe up before cuptie was loaded. */
-static int is_slot_free_unannounced(void)
-{
-    static int (*subscribe)(void **, void (*)(void), void *), (*unsubscribe)(void *);
-    void *subscriber;
-    if (!subscribe) {
-        *(void **)&subscribe = cupti_symbol("cuptiSubscribe");
-        *(void **)&unsubscribe = cupti_symbol("cuptiUnsubscribe");
-    }
-    return subscribe(&subscriber, abort, NULL) == 0 && unsubscribe(subscriber) == 0;
-}
-
 SCENARIO(a_tracer_that_gives_no_notice_is_kept_out_only_by_a_run_of_reads, FULL_SPEED)
 {
     gpu_select(0);
     load_cupti_first();
-    CHECK(is_slot_free_unannounced());
+    CHECK(is_slot_free());
     set_up();
     cuptie_control_t control = CREATED(WARPS);
-    CHECK(is_slot_free_unannounced());
+    CHECK(is_slot_free());
     OK(cuptie_control_start(control));
-    CHECK(is_slot_free_unannounced());
+    CHECK(is_slot_free());
     launch_warps(8);
     CHECK_EQUAL(value(control), 8);
-    CHECK(is_slot_free_unannounced());
+    CHECK(is_slot_free());
     CHECK_EQUAL(value(control), 8);
     /* Reads that touch no hardware keep the slot too. */
     int calls = hardware_calls();
     for (int read = 0; read < 30; read++, usleep(50000))
         CHECK_EQUAL(value(control), 8);
     CHECK_EQUAL(hardware_calls(), calls);
-    CHECK(!is_slot_free_unannounced());
-    for (double began = seconds(); !is_slot_free_unannounced(); usleep(10000))
+    CHECK(!is_slot_free());
+    for (double began = seconds(); !is_slot_free(); usleep(10000))
         CHECK(seconds() - began < 30);
     launch_warps(80);
     CHECK_EQUAL(value(control), 88);

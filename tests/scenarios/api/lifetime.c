@@ -171,19 +171,21 @@ SCENARIO(a_thread_destructor_gets_the_right_totals, ANYWHERE)
     CHECK_EQUAL(handlers_run, 1);
 }
 
-static volatile sig_atomic_t handler_reads, handler_refusals;
+static volatile sig_atomic_t handler_reads, reads_behind;
+static volatile long long taken_in_handler;
 
 static void read_in_handler(int signal)
 {
-    int code = try_read(control);
+    int is_behind;
     (void)signal;
-    CHECK(code == CUPTIE_OK || code == CUPTIE_ENOSUPP);
-    handler_reads += code == CUPTIE_OK;
-    handler_refusals += code == CUPTIE_ENOSUPP;
+    taken_in_handler += value(control);
+    OK(cuptie_control_is_behind(control, &is_behind) || cuptie_control_reset(control));
+    handler_reads++;
+    reads_behind += is_behind;
 }
 
 /* As TAU's sampling does. The timer catches the thread in cuptie, in the driver and in malloc. */
-SCENARIO(reads_from_a_signal_handler_return, FULL_SPEED)
+static void check_reads_from_a_timer(const char *event, long long per_warp)
 {
     sigset_t alarm;
     long long launched = 0;
@@ -193,14 +195,14 @@ SCENARIO(reads_from_a_signal_handler_return, FULL_SPEED)
     OK(pthread_sigmask(SIG_BLOCK, &alarm, NULL));
     set_up();
     launch_warps(8);
-    control = STARTED(FMAS);
+    control = STARTED(event);
     OK(pthread_sigmask(SIG_UNBLOCK, &alarm, NULL));
     OK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = read_in_handler, .sa_flags = SA_RESTART}, NULL));
     raise(SIGALRM);
-    CHECK_EQUAL(handler_reads, 1);
+    CHECK(handler_reads == 1 && reads_behind == 0);
 
     OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL));
-    while (handler_refusals < 500) {
+    while (reads_behind < 500) {
         for (int kernel = 0; kernel < 50; kernel++, launched += 8) {
             void *volatile memory = malloc(4096);
             launch_warps(8);
@@ -209,5 +211,15 @@ SCENARIO(reads_from_a_signal_handler_return, FULL_SPEED)
         OK(try_read(control));
     }
     OK(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
-    CHECK_EQUAL(value(control), launched * FMAS_PER_WARP);
+    CHECK_EQUAL(taken_in_handler + value(control), launched * per_warp);
+}
+
+SCENARIO(reads_and_resets_from_a_signal_handler_lose_nothing, FULL_SPEED)
+{
+    check_reads_from_a_timer(WARPS, 1);
+}
+
+SCENARIO(reads_and_resets_from_a_signal_handler_lose_no_sass_count, FULL_SPEED)
+{
+    check_reads_from_a_timer(FMAS, FMAS_PER_WARP);
 }

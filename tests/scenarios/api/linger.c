@@ -70,12 +70,6 @@ static void stop(cuptie_control_t control)
     OK(cuptie_control_stop(control));
 }
 
-static void stop_beside_a_tracer(cuptie_control_t control)
-{
-    CHECK(tracer_subscribe(NULL));
-    stop(control);
-}
-
 SCENARIO(destroy_releases_at_once, ANYWHERE)
 {
     check_released_by(stop_and_destroy);
@@ -88,7 +82,12 @@ SCENARIO(shutdown_releases_at_once, ANYWHERE)
 
 SCENARIO(stop_releases_at_once_beside_a_tracer, ANYWHERE)
 {
-    check_released_by(stop_beside_a_tracer);
+    struct rival rival = new_rival();
+    set_up();
+    CHECK(tracer_take_slot(NULL));
+    stop(STARTED(WARPS));
+    OK(rival_start(rival));
+    rival_finish(rival);
 }
 
 SCENARIO(stop_releases_at_once_with_callbacks_off, ANYWHERE)

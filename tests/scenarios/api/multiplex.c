@@ -319,7 +319,7 @@ SCENARIO(multiplexing_is_refused_without_the_slot, ANYWHERE)
 {
     set_up();
     cuptie_control_t control = MULTIPLEXED(WARPS, FMAS);
-    CHECK(tracer_subscribe(NULL));
+    CHECK(tracer_take_slot(NULL));
     REFUSED(cuptie_control_start(control), CUPTIE_ECNFLCT, "multiplexing needs CUPTI's subscriber slot");
     tracer_unsubscribe();
     check_counts(control);

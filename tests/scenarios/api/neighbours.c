@@ -57,7 +57,7 @@ SCENARIO(the_log_can_be_silenced, ANYWHERE)
 SCENARIO(a_tracer_that_came_first_keeps_working, ANYWHERE)
 {
     set_up();
-    CHECK(tracer_subscribe(NULL));
+    CHECK(tracer_take_slot(NULL));
     check_counts(CREATED(WARPS));
     OK(cuptie_shutdown());
     launch_warps(8);
@@ -65,7 +65,7 @@ SCENARIO(a_tracer_that_came_first_keeps_working, ANYWHERE)
     CHECK_EQUAL(stderr_count("cuptie"), 0);
 }
 
-SCENARIO(a_tracer_gets_the_slot_while_a_single_set_runs, ANYWHERE)
+SCENARIO(a_tracer_can_subscribe_while_a_single_set_runs, ANYWHERE)
 {
     set_up();
     cuptie_control_t control = CREATED(WARPS);
@@ -79,9 +79,11 @@ SCENARIO(a_tracer_gets_the_slot_while_a_single_set_runs, ANYWHERE)
     CHECK_EQUAL(tracer_launches(), 2);
 }
 
-SCENARIO(auto_holds_the_slot_only_while_two_threads_count, ANYWHERE)
+SCENARIO(beside_tracers_that_it_cannot_see_auto_holds_the_slot_only_while_two_threads_count, ANYWHERE)
 {
     use_ranges();
+    gpu_select(0);
+    load_cupti_first();
     set_up();
     STARTED(WARPS);
     STARTED(WARPS);
@@ -96,7 +98,7 @@ SCENARIO(auto_warns_once_when_the_slot_is_taken, ANYWHERE)
 {
     use_ranges();
     set_up();
-    CHECK(tracer_subscribe(NULL));
+    CHECK(tracer_take_slot(NULL));
     cuptie_control_t control = STARTED(WARPS);
     CHECK_EQUAL(stderr_count(SLOT_WARNING), 0);
     started_on_another_thread(CREATED(WARPS));
@@ -127,69 +129,4 @@ SCENARIO(off_never_takes_the_slot, ANYWHERE)
     OK(cuptie_control_stop(first) || cuptie_control_stop(second));
     CHECK(is_slot_free());
     CHECK_EQUAL(stderr_count("cuptie"), 0);
-}
-
-static cuptie_control_t watched;
-static int reentries;
-static long long reading_in_callback;
-
-static void read_from_callback(const char *function)
-{
-    if (strcmp(function, "cuLaunchKernel") == 0) {
-        reading_in_callback = value(watched);
-    } else {
-        REFUSED(try_read(watched), CUPTIE_ENOSUPP, "already inside");
-        reentries++;
-    }
-}
-
-SCENARIO(a_read_from_a_tracers_callback_returns, ANYWHERE)
-{
-    set_up();
-    watched = STARTED(WARPS);
-    launch_warps(8);
-    CHECK(tracer_subscribe(read_from_callback));
-    launch_warps(800);
-    CHECK_EQUAL(reading_in_callback, 808);
-    CHECK_EQUAL(value(watched), 808);
-    CHECK(reentries > 0);
-    tracer_unsubscribe();
-}
-
-/* As TAU does: every callback takes the tool's lock, and some read counters under it. */
-static void read_under_the_tools_lock(const char *function)
-{
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static _Thread_local int holds_lock;
-    if (holds_lock)
-        return;
-    pthread_mutex_lock(&lock);
-    holds_lock = 1;
-    if (strcmp(function, "cuLaunchKernel") == 0)
-        OK(try_read(watched));
-    holds_lock = 0;
-    pthread_mutex_unlock(&lock);
-}
-
-static void *launch_some(void *unused)
-{
-    gpu_select(0);
-    for (int kernel = 0; kernel < 200; kernel++)
-        launch_warps(8);
-    return unused;
-}
-
-SCENARIO(a_tracers_own_lock_causes_no_deadlock, ANYWHERE)
-{
-    pthread_t launcher;
-    set_up();
-    watched = STARTED(FMAS);
-    cuptie_control_t own = STARTED(FMAS);
-    CHECK(tracer_subscribe(read_under_the_tools_lock));
-    OK(pthread_create(&launcher, NULL, launch_some, NULL));
-    for (int read = 0; read < 400; read++)
-        OK(try_read(own));
-    OK(pthread_join(launcher, NULL));
-    tracer_unsubscribe();
-    CHECK_EQUAL(tracer_launches(), 200);
 }

@@ -76,7 +76,7 @@ SCENARIO(the_profiler_is_disabled_while_others_hold_cupti_or_the_counters, ANYWH
     struct rival rival = new_rival();
     enter_scratch_folder();
     set_up();
-    CHECK(tracer_subscribe(NULL));
+    CHECK(tracer_take_slot(NULL));
     REFUSED(try_configuration(WARPS, LOG), DISABLED, "another tool");
     tracer_unsubscribe();
     OK(try_configuration(WARPS, LOG) || rival_start(rival));

@@ -166,13 +166,13 @@ static void check_capture_is_spared(unsigned stream_flags)
     cuptie_control_t control = STARTED(WARPS), second = CREATED(WARPS);
     launch_warps(800);
     begin_capture(stream);
-    REFUSED(try_read(control), CUPTIE_ECNFLCT, "being captured");
-    CHECK_EQUAL(cuptie_control_reset(control), CUPTIE_ECNFLCT);
-    CHECK_EQUAL(cuptie_control_stop(control), CUPTIE_ECNFLCT);
+    long long before_reset = value(control);
+    OK(cuptie_control_reset(control));
+    REFUSED(cuptie_control_stop(control), CUPTIE_ECNFLCT, "being captured");
     CHECK_EQUAL(cuptie_control_start(second), CUPTIE_ECNFLCT);
     OK(end_capture(stream));
     launch_warps(8);
-    CHECK_EQUAL(value(control), 808);
+    CHECK_EQUAL(before_reset + value(control), 808);
 
     begin_capture(stream);
     OK(cuptie_control_destroy(&control));
@@ -200,7 +200,8 @@ SCENARIO(a_capture_that_cannot_be_seen_is_reported_and_costs_no_count, ANYWHERE)
     cuptie_control_t control = STARTED(WARPS);
     launch_warps(800);
     begin_capture(stream);
-    REFUSED(try_read(control), CUPTIE_ECNFLCT, "has invalidated that capture");
+    OK(try_read(control));
+    CHECK_EQUAL(stderr_count("has invalidated that capture"), 1);
     CHECK_EQUAL(end_capture(stream), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     CHECK_EQUAL(value(control), 800);
 }

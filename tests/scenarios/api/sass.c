@@ -64,7 +64,7 @@ SCENARIO(sass_counts_of_a_graph_built_meanwhile_reach_no_other_set, ANYWHERE)
 SCENARIO(sass_reads_without_the_slot_fail_once_there_is_a_graph, ANYWHERE)
 {
     set_up();
-    CHECK(tracer_subscribe(NULL));
+    CHECK(tracer_take_slot(NULL));
     cuptie_control_t control = STARTED(FMAS);
     check_fmas_after_a_reset(control);
     launch_graph(new_graph(80));
@@ -96,10 +96,11 @@ static void take_back(CUcontext context, uint32_t stream, uint8_t *buffer, size_
 SCENARIO(sass_reads_fail_under_a_tracer_that_came_first_until_it_stops, ANYWHERE)
 {
     set_up();
-    CHECK(tracer_subscribe(NULL));
+    CHECK(tracer_take_slot(NULL));
     OK(CUPTI(cuptiActivityRegisterCallbacks)(lend, take_back));
-    OK(CUPTI(cuptiActivityEnable)(TRACED));
     cuptie_control_t control = STARTED("flops_fp32");
+    int earlier_launches = tracer_launches();
+    OK(CUPTI(cuptiActivityEnable)(TRACED));
     for (int read = 0; read < 3; read++) {
         launch_warps(800);
         REFUSED(try_read(control), CUPTIE_ECLOST, "traces concurrent kernels");
@@ -107,7 +108,7 @@ SCENARIO(sass_reads_fail_under_a_tracer_that_came_first_until_it_stops, ANYWHERE
     }
     CHECK_EQUAL(stderr_count("traces concurrent kernels"), 1);
     /* The tracer's records have no kernel of cuptie's. */
-    CHECK_EQUAL(tracer_launches(), 3);
+    CHECK_EQUAL(tracer_launches() - earlier_launches, 3);
     OK(CUPTI(cuptiActivityDisable)(TRACED));
     OK(cuptie_control_reset(control));
     launch_warps(8);

@@ -45,7 +45,7 @@ SCENARIO(the_slot_is_shared_with_a_tracer_that_comes_while_it_is_needed, SIMULAT
 SCENARIO(the_slot_is_not_shared_with_a_tracer_that_wants_it_alone, SIMULATOR)
 {
     set_up_for_sharing();
-    CHECK(tracer_subscribe(NULL));
+    CHECK(tracer_take_slot(NULL));
     check_counts(CREATED(WARPS));
     CHECK_EQUAL(DRIVER(sim_subscribers)(), 1);
 }

@@ -5,14 +5,17 @@
 /* A kernel that is not released ends after this long, which the scenarios take for a hang. */
 enum { HANG_SECONDS = 20 };
 
-static atomic_int refusals;
+static atomic_int answers;
 
 static void read_in_host_function(void *control)
 {
     /* The main thread is in its own read by then, and waits for this function. */
     usleep(20000);
-    REFUSED(try_read(control), CUPTIE_ECNFLCT, "host function");
-    refusals++;
+    int is_behind;
+    CHECK(value(control) <= 8 * (answers + 1));
+    OK(cuptie_control_is_behind(control, &is_behind));
+    CHECK(is_behind);
+    answers++;
 }
 
 static void check_host_functions(void)
@@ -23,17 +26,17 @@ static void check_host_functions(void)
         launch_warps(8);
         OK(DRIVER(cuLaunchHostFunc)(NULL, read_in_host_function, round % 2 ? control : other));
         CHECK_EQUAL(value(control), 8 * round);
-        CHECK_EQUAL(refusals, round);
+        CHECK_EQUAL(answers, round);
     }
     CHECK_EQUAL(value(other), 32);
 }
 
-SCENARIO(a_read_in_a_host_function_is_refused_and_loses_nothing, ANYWHERE)
+SCENARIO(a_read_in_a_host_function_is_answered_and_loses_nothing, ANYWHERE)
 {
     check_host_functions();
 }
 
-SCENARIO(a_read_in_a_host_function_is_refused_with_the_slot_too, ANYWHERE)
+SCENARIO(a_read_in_a_host_function_is_answered_with_the_slot_too, ANYWHERE)
 {
     setenv("CUPTIE_CALLBACKS", "on", 1);
     check_host_functions();

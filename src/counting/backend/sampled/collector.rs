@@ -82,7 +82,7 @@ impl SampledCollector {
         let _ownership = Ownership::take(target.device(), chip.api)?;
         let mut samples = Samples::begin(target.device(), chip, &recipe)?;
         // A new session unloads the context, and loading it again would look like company.
-        let loads = target.context().filter(|_| recipe.has_switch_counter);
+        let loads = target.context().filter(|_| recipe.has_switch_counter && watch.is_some());
         loads.map(|context| context.make_current()?.load_onto_gpu()).transpose()?;
         // This also shows that the GPU delivers samples, while ranges can still be used instead.
         samples.cut(None).and_then(|()| samples.fetch())?;
@@ -186,7 +186,7 @@ impl Collector for SampledCollector {
 
     fn series(&self) -> u64 {
         // Without twins, every set-up counts a metric by the same raw counters.
-        if self.samples.watch.is_some() { self.series } else { 0 }
+        if self.recipe.stands_in { self.series } else { 0 }
     }
 
     fn doubt(&self, interval: usize) -> Option<Error> {

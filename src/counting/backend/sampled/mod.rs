@@ -16,7 +16,10 @@ use crate::config::CounterApi;
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::Catalog;
 use crate::nvidia::cuda::PrimaryHold;
+use crate::nvidia::cupti::callbacks;
 use crate::nvidia::cupti::metrics::Chip;
+use crate::nvidia::cupti::sampling::Sampler;
+use crate::os::process;
 
 pub struct SampledBackend {
     chip: Chip,
@@ -39,6 +42,11 @@ impl SampledBackend {
         Watch::begin(device, false, recipe::has_switch_counter(&self.catalog)).map(drop)
     }
 
+    /// Claims the GPU's counters, and gives them back.
+    pub fn try_out(&self, device: usize) -> Result<()> {
+        Sampler::begin(device, &self.chip, &["sm__cycles_elapsed.sum".to_owned()]).map(drop)
+    }
+
     /// Opens the sampler in place of ranges. Fails, with the reason, if its values could differ.
     pub fn stand_in(&self, setup: &Setup) -> Result<Box<dyn Collector>> {
         let refusal = |why: &str| Err(ErrorKind::Unsupported.because(why));
@@ -48,13 +56,20 @@ impl SampledBackend {
             Sampling::UnlessBusy if recipe::may_fill_the_buffer(setup.metrics) => {
                 return refusal("ranges cost less for such counters, if they are seldom read");
             }
-            Sampling::UnlessBusy | Sampling::WherePossible => {}
+            Sampling::UnlessBusy | Sampling::WherePossible | Sampling::WholeGpu => {}
         }
         let recipe = Recipe::standing_in(&self.catalog, setup.metrics)?;
-        if let Some(context) = context
-            && PrimaryHold::take_if_primary(context)?.is_none()
-        {
-            return refusal("the context is of the program's own making, and is counted alone");
+        if setup.options.sampling == Sampling::WholeGpu {
+            return Ok(Box::new(SampledCollector::open(&self.chip, setup.target, recipe, None)?));
+        }
+        match context {
+            Some(own) if !setup.is_unbound && PrimaryHold::take_if_primary(own)?.is_none() => {
+                return refusal("the context is of the program's own making, and is counted alone");
+            }
+            None if callbacks::tenure().is_none() && !process::sees_all_processes() => {
+                return refusal("in a container, our own new context could pass for another's");
+            }
+            _ => {}
         }
         let watch = Watch::begin(device, context.is_some(), recipe.has_switch_counter)?;
         Ok(Box::new(SampledCollector::open(&self.chip, setup.target, recipe, Some(watch))?))
@@ -70,8 +85,9 @@ impl Backend for SampledBackend {
         &self.catalog
     }
 
-    fn open(&self, Setup { target, metrics, .. }: Setup) -> Result<Box<dyn Collector>> {
-        Ok(Box::new(SampledCollector::open(&self.chip, target, Recipe::as_named(metrics), None)?))
+    fn open(&self, setup: Setup) -> Result<Box<dyn Collector>> {
+        let recipe = Recipe::as_named(setup.metrics);
+        Ok(Box::new(SampledCollector::open(&self.chip, setup.target, recipe, None)?))
     }
 
     fn check_fast_reads(&self, _: &[String], _: Option<usize>) -> Result<()> {

@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::config::Config;
-use crate::constants::CUdevice_attribute as Attribute;
 use crate::error::{Error, ErrorKind, Result};
 use crate::logging::warn_once;
 use crate::nvidia::cuda::Driver;
@@ -47,10 +46,7 @@ impl Watch {
         let is_in_container = !process::sees_all_processes();
         if driver.gpus[device].is_mig_instance() {
             return refusal("a MIG instance cannot tell who else uses its GPU");
-        } else if driver
-            .attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MPS_ENABLED)
-            .is_ok_and(|on| on != 0)
-        {
+        } else if driver.gpus[device].is_under_mps {
             return refusal("the GPU is shared through MPS");
         } else if is_in_container && !has_switch_counter {
             return refusal("in a container, this chip cannot tell who else uses the GPU");

@@ -46,8 +46,8 @@ pub struct Recipe {
     pub counted: Vec<String>,
     pub has_switch_counter: bool,
     twins: &'static [(&'static str, &'static str)],
-    /// Whether elapsed time leaves out the cuts, as that of ranges does.
-    leaves_out_cuts: bool,
+    /// It may use twins, and elapsed time leaves out the cuts, as that of ranges does.
+    pub stands_in: bool,
 }
 
 impl Recipe {
@@ -85,7 +85,7 @@ impl Recipe {
         let known: &[_] = if catalog.chip.name == "GH100" { &TWINS_ON_GH100 } else { &[] };
         for twins in [&[], known] {
             let mut recipe =
-                Self { counted: Vec::new(), has_switch_counter, twins, leaves_out_cuts: true };
+                Self { counted: Vec::new(), has_switch_counter, twins, stands_in: true };
             recipe.counted = recipe.inputs_of(metrics);
             recipe.counted.extend(has_switch_counter.then(|| SWITCH_CYCLES.to_owned()));
             if recipe.counted.iter().all(|metric| has(catalog, metric))
@@ -105,7 +105,7 @@ impl Recipe {
         };
         let is_timed =
             |metric: &String| matches!(Form::of(metric), Some(Form::Elapsed | Form::PerElapsed));
-        let clocks = (self.leaves_out_cuts && metrics.iter().any(is_timed)).then_some(CLOCKS);
+        let clocks = (self.stands_in && metrics.iter().any(is_timed)).then_some(CLOCKS);
         metrics.iter().map(twin).chain(clocks.into_iter().flatten().map(str::to_owned)).collect()
     }
 

@@ -18,7 +18,6 @@ use super::exclusions::Exclusions;
 use super::meter::Sample;
 use super::passes::Passes;
 use super::schedule::{Budget, Choice, Rotation};
-use crate::counting::backend::is_programs_kernel;
 use crate::events::launch::LaunchSums;
 use crate::nvidia::cupti::activity::{Activity, Record};
 use crate::nvidia::cupti::callbacks::{Launch, Shape, Work};
@@ -214,7 +213,7 @@ impl Book {
         let is_padded = launch.is_measured && class.work == Work::Kernel;
         let seconds = self.padding.take_off(seconds, is_padded.into());
         if let Activity::Kernel(_, kernel) = &record.activity {
-            if !is_programs_kernel(kernel) {
+            if !kernel.is_the_programs() {
                 return;
             }
             // A record may have the name of an unloaded kernel that had the same address.

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::{Hardware, Key, Session, SideEffect, context_lost_at_start};
-use crate::counting::backend::{Extent, Launches, Options, Sampling, Setup, Target};
+use crate::counting::backend::{Extent, Launches, Options, Sampling, Setup, Target, mps};
 use crate::counting::sharing::tally::{Phase, Request, Tally};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::event::patches_kernels;
-use crate::nvidia::cuda::Context;
+use crate::nvidia::cupti::callbacks;
 
 /// Switching between auto ranges and user ranges takes a new set-up, of 0.3 s. So a program that
 /// mixes kernels and graphs gets back to auto ranges only a few times, and then seldom.
@@ -40,8 +40,20 @@ impl Session {
         if self.claim.is_none() {
             return Err(context_lost_at_start(self.device));
         }
+        let is_whole_gpu = self.tallies[key].is_whole_gpu();
+        if self.members(None).any(|member| member.is_whole_gpu() != is_whole_gpu) {
+            return Err(ErrorKind::OtherControl.because(format!(
+                "GPU {} has one set of counters, so sets with and without :scope=gpu cannot count \
+                 at once",
+                self.device
+            )));
+        } else if !is_whole_gpu && !matches!(target, Target::Device(_)) {
+            mps::check_for_clients(self.device, !target.is_awaited())?;
+        }
         if self.is_set_up_for(key) || self.members(None).next().is_none() {
             return Ok(());
+        } else if target.is_awaited() && !is_whole_gpu && callbacks::tenure().is_none() {
+            return Err(ErrorKind::OtherContext.because("more events may need a context"));
         }
         let wanted = self.wanted_metrics(Some(key));
         if wanted == self.wanted_metrics(None)
@@ -226,28 +238,6 @@ impl Session {
         if self.side_effect() == Some(SideEffect::Isolation) { self.collect() } else { Ok(()) }
     }
 
-    /// Releases the hardware for a context that is about to end.
-    pub fn suspend(&mut self) -> Result<()> {
-        if self.is_sampling() {
-            self.follow_work();
-            return Ok(());
-        }
-        self.claim = None;
-        self.release()
-    }
-
-    /// Lets suspended tallies go on in a new context.
-    pub fn resume(&mut self, context: Context) -> Result<()> {
-        if self.follows_work() {
-            self.follow(context, true);
-            return Ok(());
-        }
-        let target = Target::Context(context);
-        self.claim = Some(target);
-        self.open(target, None, Extent::AnyWork)?;
-        self.begin_interval()
-    }
-
     /// Stops every tally, at the exit of the process.
     pub fn retire(&mut self) -> Result<()> {
         self.release()?;
@@ -268,12 +258,15 @@ impl Session {
         let names = Vec::from_iter(metrics.iter().cloned());
         log::debug!("GPU {}: setting up {}", self.device, names.join(", "));
         let (counted, options) = (backend.expand(&names).counted, self.wanted_options());
-        let mut setup = Setup { target, metrics: &counted, options, extent, group: group.as_ref() };
-        if std::mem::take(&mut self.is_handing_over) {
+        let (group_of_all, is_unbound) = (group.as_ref(), self.is_unbound());
+        let mut setup =
+            Setup { target, metrics: &counted, options, is_unbound, extent, group: group_of_all };
+        if std::mem::take(&mut self.is_handing_over) && options.sampling != Sampling::WholeGpu {
             setup.options.sampling = Sampling::Never;
         }
         let collector = backend.open(setup)?;
-        self.follows_work &= collector.is_sampler();
+        self.follows_work = (self.follows_work || target.is_awaited()) && collector.is_sampler();
+        let minds_clients = mps::is_used(self.device) && !collector.is_sampler();
         self.hardware = Some(Hardware {
             extent: if collector.is_sampler() { Extent::AnyWork } else { extent },
             collector,
@@ -286,18 +279,33 @@ impl Session {
             began: None,
             last_used: Instant::now(),
             idle: None,
+            awaits_launch: false,
+            last_look: target.context().filter(|_| minds_clients).map(|_| Instant::now()),
+            other_client: None,
         });
         Ok(())
     }
 
     pub fn begin_interval(&mut self) -> Result<()> {
         self.hand_over_if_due()?;
+        self.decide_whether_to_await_launch();
+        self.go_on_counting()
+    }
+
+    /// As `update`, for the sampler while the GPU may be busy.
+    pub fn sample(&mut self) -> Result<()> {
+        self.end_interval()?;
+        self.collect()?;
+        self.go_on_counting()
+    }
+
+    fn go_on_counting(&mut self) -> Result<()> {
         let is_full = |held: &Hardware| !held.collector.has_room(held.owners.len());
         if self.is_running() && self.hardware.as_ref().is_some_and(is_full) {
             self.collect()?;
         }
         let keys: Vec<_> = self.running().map(|(key, _)| key).collect();
-        if keys.is_empty() {
+        if keys.is_empty() || self.is_suspended() {
             self.hardware.iter_mut().for_each(|hardware| hardware.collector.rest());
             return Ok(());
         }
@@ -310,6 +318,7 @@ impl Session {
             Launches { may_add_ours: self.launches.may_add_ours, ..Launches::default() };
         hardware.collector.begin(self.launches)?;
         (hardware.began, hardware.idle) = (Some(Instant::now()), self.idle);
+        hardware.other_client = None;
         keys.iter().for_each(|&key| self.tallies[key].counting_since = hardware.began);
         hardware.owners.push(keys);
         Ok(())
@@ -327,6 +336,14 @@ impl Session {
         }
         (hardware.began, hardware.idle) = (None, self.idle);
         hardware.collector.end(self.launches)?;
+        hardware.look_for_clients();
+        let last = hardware.owners.len() - 1;
+        for (key, why) in hardware.owners[last].iter().zip(hardware.other_client.iter().cycle()) {
+            self.tallies
+                .get_mut(*key)
+                .into_iter()
+                .for_each(|it| it.cast_doubt(last, || why.clone()));
+        }
         if !hardware.owners.last().is_some_and(Vec::is_empty) {
             hardware.last_used = Instant::now();
         }

@@ -7,7 +7,7 @@
 use std::time::Instant;
 
 use super::{Hardware, Key, Session};
-use crate::counting::backend::{Extent, Target};
+use crate::counting::backend::{Extent, Sampling, Target};
 use crate::counting::sharing::tally::Phase;
 use crate::nvidia::cupti::callbacks::IdlePeriod;
 
@@ -41,6 +41,7 @@ impl Session {
         let can = self.can_ignore_open_interval(key)
             && !self.needs_auto_ranges(key)
             && self.claim == Some(target)
+            && self.wanted_options().sampling != Sampling::WholeGpu
             && self.hardware_that_serves(key).is_some_and(|held| held.target == target);
         if can {
             self.tallies[key].phase = Phase::Running;

@@ -3,9 +3,10 @@
 //! Every start, reset, read and stop cuts time into a new interval. Each interval is credited to
 //! the tallies that were running when it began, so no tally disturbs another.
 
+mod contexts;
 mod hardware;
 mod idle;
-mod sampler;
+mod polling;
 #[cfg(test)]
 mod tests;
 
@@ -42,6 +43,12 @@ struct Hardware {
     last_used: Instant,
     /// While it lasts, the GPU has had no work since an interval last began or ended.
     idle: Option<IdlePeriod>,
+    /// No interval begins before the program's next launch.
+    awaits_launch: bool,
+    /// When we last looked for other clients of MPS, where they would spoil the counts.
+    last_look: Option<Instant>,
+    /// Why the open interval may hold such a client's kernels.
+    other_client: Option<Error>,
 }
 
 impl Hardware {
@@ -161,11 +168,6 @@ impl Session {
         threads.next().is_some_and(|first| threads.any(|thread| thread != first))
     }
 
-    /// Whether tallies are running although their context has been destroyed.
-    pub fn is_suspended(&self) -> bool {
-        self.hardware.is_none() && self.is_running()
-    }
-
     /// Whether the hardware is still set up although no tally is running.
     pub fn is_lingering(&self) -> bool {
         self.hardware.is_some() && !self.is_running()
@@ -235,31 +237,9 @@ impl Session {
 
     pub fn reserve(&mut self, request: &Request, target: Target) -> Result<Key> {
         self.claim(target)?;
-        Ok(self.tallies.insert(Tally::new(request)))
-    }
-
-    pub fn claim(&mut self, target: Target) -> Result<()> {
-        self.follows_work &= self.is_active();
-        if self.follows_work {
-            self.retarget(target);
-        }
-        self.check_claim(target)?;
-        self.claim = Some(target);
-        Ok(())
-    }
-
-    fn check_claim(&self, target: Target) -> Result<()> {
-        if self.is_unusable {
-            return Err(self.unusable_error());
-        }
-        if self.is_active() && self.claim.is_some_and(|claim| claim != target) {
-            return Err(ErrorKind::OtherContext.because(format!(
-                "GPU {} is being counted in another CUDA context, and has one set of counters. \
-                 Stop the other event set first, or use one context",
-                self.device
-            )));
-        }
-        Ok(())
+        let key = self.tallies.insert(Tally::new(request));
+        self.tallies[key].has_no_context = target.is_awaited();
+        Ok(key)
     }
 
     pub fn remove(&mut self, key: Key) {

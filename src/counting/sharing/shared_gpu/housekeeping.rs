@@ -82,11 +82,12 @@ impl SharedGpu {
         }
         let session = self.session.lock();
         let is_idle = session.idle_since().is_some();
-        let is_sampling = session.is_sampling();
+        let (is_sampling, is_polled) = (session.is_sampling(), session.next_poll().is_some());
         drop(session);
-        if is_sampling {
+        if is_polled {
             self.wake_background_thread()?;
-        } else if is_idle {
+        }
+        if is_idle && !is_sampling {
             self.claim_slot();
             // Without callbacks, a device reset under lingering hardware would end all counting.
             if self.gate.context().is_none() || self.wake_background_thread().is_err() {
@@ -122,11 +123,6 @@ impl SharedGpu {
         }
     }
 
-    /// Call before the subscriber slot goes to a tracer for the rest of the process.
-    pub fn release_at_once(&self) {
-        self.release_if_idle_for(Duration::ZERO);
-    }
-
     fn release_if_idle_for(&self, time: Duration) -> Housekeeping {
         let mut session = self.session.lock();
         if session.is_sampling() {
@@ -140,7 +136,7 @@ impl SharedGpu {
         self.attempt(|session| session.release_if_idle_for(time))
     }
 
-    fn poll_sampler(&self) {
+    fn poll(&self) {
         let mut session = self.session.lock();
         if session.next_poll().is_some_and(|due| due <= Instant::now()) {
             // A failure marks the tallies as lost, so their next read reports it.
@@ -150,7 +146,8 @@ impl SharedGpu {
         let is_wanted = session.is_wanted();
         drop(session);
         if !is_wanted {
-            return self.release_at_once();
+            self.release_if_idle_for(Duration::ZERO);
+            return;
         }
         if self.gate.context().is_none() {
             self.claim_slot();
@@ -179,7 +176,7 @@ impl SharedGpu {
         if process::is_exiting() {
             return None;
         }
-        self.poll_sampler();
+        self.poll();
         let retry =
             Instant::now() + self.release_if_idle_for(LINGER).retry_in().unwrap_or_default();
         let slot_lapses = self.usage.lapses();

@@ -96,7 +96,8 @@ impl SharedGpu {
     /// Goes on counting in this context if the last one is gone, or else keeps its work out.
     pub fn before_work_in(&'static self, context: Result<Context>) {
         let mut session = self.session.lock();
-        if session.is_suspended() || session.follows_work() {
+        let is_free_to_move = session.is_sampling() && session.is_unbound();
+        if session.is_suspended() || session.follows_work() || is_free_to_move {
             self.gate.watch(context.as_ref().ok().map(|context| context.address));
             // A failure marks the tallies as lost, so their next read reports it.
             let _ = self.operate(&mut session, |session| session.resume(context?));

@@ -11,6 +11,7 @@ mod slot;
 use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -32,6 +33,8 @@ use crate::nvidia::cupti::{Cupti, graphs};
 use crate::os::process;
 use crate::os::thread::{self, Thread, ThreadId};
 use slot::Usage;
+
+const LONGEST_CUT: Duration = Duration::from_millis(50);
 
 thread_local! {
     static IS_OPERATING: Cell<bool> = const { Cell::new(false) };
@@ -160,6 +163,13 @@ impl SharedGpu {
         })?
     }
 
+    /// Fetches the sampler's counts so far, which is safe in a capture and in a host function.
+    pub fn cut_without_waiting(&self) -> Result<()> {
+        // The lock's holder may be in a driver call that waits for this host function.
+        let mut session = self.session.try_lock_for(LONGEST_CUT).ok_or_else(gpu_is_busy)?;
+        if session.is_sampling() { self.operate(&mut session, Session::sample) } else { Ok(()) }
+    }
+
     /// Without the slot, it drains the GPU before taking `access`, as a tracer's callback may wait
     /// for that lock. With the slot, it drains behind the gate afterwards. It starts over if the
     /// slot or the session's context changed meanwhile.
@@ -173,7 +183,10 @@ impl SharedGpu {
                 .because("the process is exiting, and its last counts could not be taken");
             return self.operate(&mut self.session.lock(), |_| Err(error));
         }
-        if self.session.lock().patches_kernels()
+        let looks_for_graphs = |session: &Session| {
+            session.patches_kernels() && session.target().and_then(Target::context).is_some()
+        };
+        if looks_for_graphs(&self.session.lock())
             && (self.gate.may_have_gap() || callbacks::is_shared())
         {
             graphs::look();
@@ -231,7 +244,10 @@ impl SharedGpu {
         if self.session.lock().follows_work()
             && let Some(context) = Context::in_use_on(self.device)?
         {
-            self.session.lock().follow(context, false);
+            let mut session = self.session.lock();
+            if session.follows_work() {
+                session.follow(context, false);
+            }
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::counting::sharing::wait_limit::WaitLimit;
 use crate::error::Result;
 use crate::logging::warn_once;
 use crate::nvidia::cuda::refuse_host_function;
-use crate::nvidia::cupti::callbacks::{self, Lease};
+use crate::nvidia::cupti::callbacks::{self, Lease, guest};
 use crate::nvidia::cupti::tracers;
 use crate::os::process;
 
@@ -31,7 +31,6 @@ pub enum Use {
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Interest {
     None,
-    /// A tracer that asks for the slot gets it.
     Optional,
     /// Without the slot, counts are at risk.
     Required,
@@ -97,8 +96,8 @@ impl SharedGpu {
         work: impl FnOnce(&mut Session) -> Result<T> + Send,
     ) -> Result<T> {
         let wait_limit = WaitLimit::Unlimited(purpose);
-        let context = self.session.lock().target().and_then(Target::context);
-        if context.is_none() || process::is_exiting() {
+        let target = self.session.lock().target();
+        if matches!(target, None | Some(Target::Device(_))) || process::is_exiting() {
             return self.with_idle_gpu(wait_limit, work);
         }
         // Before taking any lock, whose holder may be waiting for this host function.
@@ -123,22 +122,25 @@ impl SharedGpu {
         if session.is_suspended() {
             return Interest::Required;
         }
-        let has_context = session.target().and_then(Target::context).is_some();
-        if !(has_context || session.follows_work()) || self.callbacks == Callbacks::Off {
+        if matches!(session.target(), None | Some(Target::Device(_)))
+            || self.callbacks == Callbacks::Off
+        {
             return Interest::None;
         }
         let (is_recent, has_several_threads) =
             (self.usage.is_recent(), session.has_several_threads());
-        // The sampler loses nothing in a device reset, nor of launches during a cut.
+        // The sampler loses nothing at a context's end, nor of launches during a cut.
         let is_sampling = session.is_sampling();
         let is_at_risk =
             session.is_lingering() || session.is_batching() || (has_several_threads && is_recent);
-        if self.callbacks == Callbacks::On || (is_at_risk && !is_sampling) {
+        let needs_notice = is_at_risk || session.has_adopted_context();
+        if self.callbacks == Callbacks::On || (needs_notice && !is_sampling) {
             return Interest::Required;
         }
         // The slot is cheap to keep if every tracer can still get it. Otherwise only repeated reads
         // are worth it.
-        let tracers_can_get_in = tracers::are_all_seen() || callbacks::is_shared();
+        let tracers_can_get_in =
+            tracers::are_all_seen() || callbacks::is_shared() || guest::is_present();
         let is_useful = self.usage.is_under_way()
             || (is_recent && self.usage.reads.load(Ordering::SeqCst) > 1)
             || is_at_risk
@@ -180,9 +182,9 @@ impl SharedGpu {
         callbacks::finish_giving_back();
     }
 
-    /// Drops the lease for another tool that is about to call `cuptiSubscribe`.
-    pub fn cede_slot(&self, even_if_needed: bool) {
-        self.drop_lease_up_to(if even_if_needed { Interest::Required } else { Interest::Optional });
+    /// Drops the lease, however much it is needed.
+    pub fn cede_slot(&self) {
+        self.drop_lease_up_to(Interest::Required);
     }
 
     fn drop_lease_up_to(&self, interest: Interest) {

@@ -13,6 +13,17 @@ use crate::nvidia::sys::activity::{
     CUpti_Activity,
 };
 
+/// The kernel with which we check that `sass` counters see kernels.
+pub(crate) const CANARY_NAME: &CStr = c"cuptie_canary";
+
+/// # Safety
+/// `raw` points to a whole record that CUPTI wrote.
+pub unsafe fn is_of_measuring(raw: *const CUpti_Activity) -> bool {
+    // SAFETY: as the caller promises.
+    let activity = unsafe { Record::decode(raw) }.map(|record| record.activity);
+    matches!(activity, Some(Activity::Kernel(_, kernel)) if !kernel.is_the_programs())
+}
+
 #[derive(Clone, Debug)]
 pub struct Record {
     /// In nanoseconds. Both are 0 for work that had not ended at a flush.
@@ -77,9 +88,10 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// CUPTI launches it for a range, under the correlation id of the program's call.
-    pub fn is_cuptis_own(&self) -> bool {
-        self.symbol == c"WaitNs"
+    /// False for a kernel that CUPTI or we launch in order to measure. CUPTI's has the correlation
+    /// id of the program's call.
+    pub fn is_the_programs(&self) -> bool {
+        ![c"WaitNs", CANARY_NAME].contains(&self.symbol)
     }
 
     pub fn threads(&self) -> u64 {

@@ -11,7 +11,7 @@ use crate::nvidia::cupti::Cupti;
 use crate::nvidia::sys::{call, text};
 
 /// CUPTI 13.0 has about 800 driver callback ids. Querying more finds later releases' too.
-const CALLBACK_IDS: u32 = 2048;
+pub(super) const CALLBACK_IDS: u32 = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Call {

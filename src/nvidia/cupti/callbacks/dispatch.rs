@@ -1,44 +1,94 @@
-//! Decodes CUPTI's callbacks for the handler.
+//! Decodes CUPTI's callbacks for the handler, and passes them on to a guest.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
-use std::panic::catch_unwind;
+use std::panic::{UnwindSafe, catch_unwind};
 
 use super::calls::Call;
 use super::handler::{CallbackHandler, Effect, Intent, Launch, Shape, Work};
 use super::idle::{self, IdlePeriod};
-use super::{loaded, modules, slot};
-use crate::constants::{CUpti_ApiCallbackSite as Site, CUpti_CallbackDomain as Domain, CUresult};
+use super::{guest, loaded, modules, slot};
+use crate::constants::{
+    CUpti_ApiCallbackSite as Site, CUpti_CallbackDomain as Domain,
+    CUpti_CallbackIdResource as Resource, CUresult,
+};
 use crate::nvidia::cuda::{Context, managed};
 use crate::nvidia::sys::callbacks::*;
 use crate::nvidia::sys::text;
 use crate::os::process;
+
+thread_local! {
+    static IS_AT_RESOURCE: Cell<bool> = const { Cell::new(false) };
+    /// The tenure in which this thread entered a call that it has not been seen to leave.
+    static WATCHED_CALL: Cell<Option<u64>> = const { Cell::new(None) };
+}
 
 /// The first handler serves for the rest of the process.
 pub fn set_handler<H: CallbackHandler>() {
     slot::CALLBACK.get_or_init(|| dispatch::<H>);
 }
 
+/// Whether the caller runs inside a driver call of the program's, where waiting for the GPU could
+/// mean waiting for that call. A guest's API callbacks are outside it.
+pub fn is_inside_driver() -> bool {
+    let is_in_watched_call = WATCHED_CALL.get().is_some() && WATCHED_CALL.get() == slot::tenure();
+    IS_AT_RESOURCE.get() || (is_in_watched_call && !slot::is_shared())
+}
+
+/// A guest comes first on entry and last on exit, so that it can read with no launch under way.
 unsafe extern "C" fn dispatch<H: CallbackHandler>(
     _: *mut c_void,
     domain: Domain,
     id: u32,
     data: *const c_void,
 ) {
-    let _running = slot::RunningCallback::begin();
-    if process::is_exiting() || process::has_forked_off() || H::is_own_call() {
-        return;
-    }
-    // SAFETY: each domain passes its own data type, and we enable two resource callbacks.
-    let _ = catch_unwind(|| unsafe {
-        if domain == Domain::CUPTI_CB_DOMAIN_RESOURCE && id == modules::LOADED {
-            return modules::announce(&*data.cast());
-        }
+    // SAFETY: each domain passes its own data type.
+    unsafe {
+        let is_driver_call = domain == Domain::CUPTI_CB_DOMAIN_DRIVER_API;
         if domain == Domain::CUPTI_CB_DOMAIN_RESOURCE {
-            IdlePeriod::end();
-            loaded::forget_all();
-            return H::context_dying((*data.cast::<CUpti_ResourceData>()).context as usize);
+            let was_at_resource = IS_AT_RESOURCE.replace(true);
+            handle::<H>(|| resource_changes::<H>(id, &*data.cast()));
+            guest::show(domain, id, data);
+            IS_AT_RESOURCE.set(was_at_resource);
+        } else if !is_driver_call {
+            guest::show(domain, id, data);
+        } else if (*data.cast::<CUpti_CallbackData>()).callbackSite == Site::CUPTI_API_ENTER {
+            guest::show(domain, id, data);
+            handle::<H>(|| driver_is_called::<H>(id, &*data.cast()));
+        } else {
+            handle::<H>(|| driver_is_called::<H>(id, &*data.cast()));
+            guest::show(domain, id, data);
         }
-        let data = &*data.cast::<CUpti_CallbackData>();
+    }
+}
+
+/// With a guest, callbacks also come while we hold no lease.
+fn handle<H: CallbackHandler>(work: impl FnOnce() + UnwindSafe) {
+    let _running = slot::RunningCallback::begin();
+    let is_over = process::is_exiting() || process::has_forked_off();
+    if slot::tenure().is_some() && !is_over && !H::is_own_call() {
+        let _ = catch_unwind(work);
+    }
+}
+
+/// # Safety
+/// `data` is that of the resource callback with this id.
+unsafe fn resource_changes<H: CallbackHandler>(id: u32, data: &CUpti_ResourceData) {
+    if id == modules::LOADED {
+        // SAFETY: as the caller promises.
+        unsafe { modules::announce(data) };
+    } else if id == Resource::CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING.0 {
+        IdlePeriod::end();
+        loaded::forget_all();
+        H::context_dying(data.context as usize);
+    }
+}
+
+/// # Safety
+/// `data` is that of the driver callback with this id.
+unsafe fn driver_is_called<H: CallbackHandler>(id: u32, data: &CUpti_CallbackData) {
+    // SAFETY: `call` is the kind of the function that `data` describes.
+    unsafe {
         let call = Call::with_id(id);
         if let Call::LookUpKernel(word) = call
             && loaded::contains(looked_up(data, word))
@@ -50,13 +100,16 @@ unsafe extern "C" fn dispatch<H: CallbackHandler>(
         if is_entry {
             call_begins::<H>(call, data);
         }
+        if !matches!(call, Call::Harmless | Call::Unknown | Call::LookUpKernel(_)) {
+            WATCHED_CALL.set(slot::tenure().filter(|_| is_entry));
+        }
         if call.may_give_work() && idle::note_work(is_entry) && call == Call::Unknown {
             log::debug!("{} may give the GPU work", text(data.functionName));
         }
         if !is_entry {
             call_ends::<H>(call, data);
         }
-    });
+    }
 }
 
 /// # Safety

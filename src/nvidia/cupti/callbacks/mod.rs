@@ -2,15 +2,17 @@
 
 mod calls;
 mod dispatch;
+pub mod guest;
 mod handler;
 mod harmless;
+pub mod hosting;
 mod idle;
 mod loaded;
 mod modules;
 mod slot;
 
 pub use calls::function_name;
-pub use dispatch::set_handler;
+pub use dispatch::{is_inside_driver, set_handler};
 pub use handler::{CallbackHandler, Effect, Intent, Launch, Shape, Work};
 pub use idle::{IdlePeriod, can_skip_idle_reads};
 pub use modules::listen_for_modules;

@@ -15,7 +15,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::calls::harmless_ids;
 use super::idle::IdlePeriod;
-use super::{loaded, modules};
+use super::{guest, loaded, modules};
 use crate::constants::{
     CUpti_CallbackDomain as Domain, CUpti_CallbackIdResource as Resource, CUptiResult,
 };
@@ -87,13 +87,13 @@ impl Drop for RunningCallback {
 }
 
 /// May be dropped only while no thread is entering, running or leaving one of its callbacks.
-struct Subscription {
+pub(super) struct Subscription {
     cupti: &'static Cupti,
-    handle: usize,
+    pub handle: usize,
 }
 
 impl Subscription {
-    fn alone(callback: CUpti_CallbackFunc) -> Result<Self> {
+    pub fn alone(callback: CUpti_CallbackFunc) -> Result<Self> {
         let cupti = Cupti::get()?;
         let mut handle = ptr::null_mut();
         // SAFETY: our callbacks ignore the user data.
@@ -141,7 +141,7 @@ impl Subscription {
 
     fn enable(&self) -> Result<()> {
         let (api, handle) = (&self.cupti.callbacks, self.handle as *mut c_void);
-        let mut harmless = harmless_ids()?;
+        let mut harmless = harmless_ids()?.filter(|_| !guest::is_present());
         self.switch(true)?;
         // SAFETY: the handle is live.
         harmless.try_for_each(|id| unsafe {
@@ -160,13 +160,19 @@ impl Drop for Subscription {
     }
 }
 
-struct Slot {
-    /// With no leases, its callbacks are disabled and `finish_giving_back` will drop it.
-    subscription: Option<Subscription>,
-    leases: usize,
+pub(super) struct Slot {
+    /// While it is unused, its callbacks are disabled and `finish_giving_back` will drop it.
+    pub subscription: Option<Subscription>,
+    pub leases: usize,
 }
 
-static SLOT: Mutex<Slot> = Mutex::new(Slot { subscription: None, leases: 0 });
+impl Slot {
+    fn is_unused(&self) -> bool {
+        self.leases == 0 && !guest::is_present()
+    }
+}
+
+pub(super) static SLOT: Mutex<Slot> = Mutex::new(Slot { subscription: None, leases: 0 });
 
 /// A share in the subscriber slot. After dropping one, call [`finish_giving_back`].
 pub struct Lease(());
@@ -185,7 +191,8 @@ impl Lease {
     fn take(may_share: bool) -> Result<Self> {
         let mut slot = SLOT.lock();
         let is_first = slot.leases == 0;
-        if (is_first && RESERVATIONS.load(Ordering::SeqCst) > 0) || (is_shared() && !may_share) {
+        let is_reserved = RESERVATIONS.load(Ordering::SeqCst) > 0;
+        if (is_first && is_reserved) || (is_shared() && !may_share) {
             return Err(Error::of_call("cuptiSubscribe", TAKEN.into()));
         }
         let mut enabled = Ok(());
@@ -222,7 +229,8 @@ impl Drop for Lease {
         slot.leases -= 1;
         if slot.leases == 0 {
             SWITCHINGS.fetch_add(1, Ordering::SeqCst);
-            slot.subscription.iter().for_each(|own| release(|| own.switch(false)));
+            let unshared = slot.subscription.iter().filter(|_| !guest::is_present());
+            unshared.for_each(|own| release(|| own.switch(false)));
         }
     }
 }
@@ -231,7 +239,7 @@ impl Drop for Lease {
 /// That waits for running callbacks, so hold no lock that one of them may want.
 pub fn finish_giving_back() {
     let mut slot = SLOT.lock();
-    while slot.leases == 0 && slot.subscription.is_some() && RUNNING_HERE.get() == 0 {
+    while slot.is_unused() && slot.subscription.is_some() && RUNNING_HERE.get() == 0 {
         let switchings = SWITCHINGS.load(Ordering::SeqCst);
         let is_clear = MutexGuard::unlocked(&mut slot, || {
             let is_empty = || RUNNING.load(Ordering::SeqCst) == 0;
@@ -245,7 +253,7 @@ pub fn finish_giving_back() {
             }
             is_clear
         });
-        let is_unchanged = SWITCHINGS.load(Ordering::SeqCst) == switchings;
+        let is_unchanged = SWITCHINGS.load(Ordering::SeqCst) == switchings && slot.is_unused();
         if is_clear && is_unchanged && slot.subscription.take().is_some() {
             log::debug!("gave CUPTI's subscriber slot back");
         }

@@ -131,7 +131,7 @@ impl SampledGpu {
             active.sampler.start()?;
         }
         active.is_started = true;
-        let Gpu { name, capability } = Driver::get()?.gpus[self.device].clone();
+        let Gpu { name, capability, .. } = Driver::get()?.gpus[self.device].clone();
         // The chip's name needs the profiler, so the command fills that in.
         let chip = format!("sm_{}{}", capability.0, capability.1);
         let mut findings = self.findings.lock();

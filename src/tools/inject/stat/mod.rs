@@ -21,8 +21,9 @@ use super::Tool;
 use super::job::{Breakdown, Contender, Job};
 use super::mailbox::Outbox;
 use super::ranges::Range;
-use crate::counting::backend::{Options, Sampling};
+use crate::counting::backend::{Options, Sampling, mps};
 use crate::counting::hooks::{self, Observer};
+use crate::counting::inventory::Inventory;
 use crate::counting::runtime::Runtime;
 use crate::counting::sharing::{CaptureState, captures};
 use crate::error::{ErrorKind, Result};
@@ -31,7 +32,7 @@ use crate::nvidia::cuda::{Context, refuse_host_function};
 use crate::nvidia::cupti::callbacks::Launch;
 use crate::nvidia::cupti::tracers::Need;
 use crate::results::Scope;
-use crate::tools::ledger::{Handover, Notes, PerGpu};
+use crate::tools::ledger::{EventList, Handover, Notes, PerGpu};
 use gpu_entries::{Calls, GpuEntries};
 use kernels::KernelFilter;
 pub use multiplexed::MultiplexedStat;
@@ -115,6 +116,27 @@ impl Stat {
         self.state.lock().notes.add(note.into());
     }
 
+    /// Under MPS a total is the whole GPU's, where the sampler can count that.
+    fn options_on(
+        &self,
+        inventory: &'static Inventory,
+        device: usize,
+        events: &[String],
+    ) -> Options {
+        let whole = Options { sampling: Sampling::WholeGpu, ..self.options };
+        if self.options.sampling != Sampling::UnlessBusy
+            || !mps::is_used(device)
+            || EventList::of_all(inventory, events, device, whole).is_err()
+        {
+            return self.options;
+        }
+        self.note(format!(
+            "GPU {device} is shared through MPS, so these totals are the whole GPU's: they hold \
+             the kernels of all its clients"
+        ));
+        whole
+    }
+
     /// Runs `action` on the entries of the current context's GPU.
     fn with_current_gpu(&self, action: impl FnOnce(&mut GpuEntries, Context)) {
         let found = self.runtime.get_or_init(Runtime::init).clone().and_then(|runtime| {
@@ -122,7 +144,9 @@ impl Stat {
                 .ok_or_else(|| ErrorKind::InvalidInput.because("a launch had no CUDA context"))?;
             let (inventory, device) = (&runtime.inventory, context.device);
             let new = || {
-                GpuEntries::new(inventory, device, self.scope, self.events_on(device), self.options)
+                let events = self.events_on(device);
+                let options = self.options_on(inventory, device, events);
+                GpuEntries::new(inventory, device, self.scope, events, options)
             };
             let gpu = self.gpus.get_or_add(device, new)?;
             self.begin_checkpoints(device).map(|()| (gpu, context))

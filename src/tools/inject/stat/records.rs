@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::constants::{CUpti_ActivityKind as Kind, CUpti_ActivityMemcpyKind as Direction};
-use crate::counting::backend::is_programs_kernel;
 use crate::error::Result;
 use crate::events::launch::LaunchSums;
 use crate::nvidia::cupti::activity::{self, Activity, Kernel, Record, Tracing};
@@ -45,7 +44,7 @@ impl Gpu {
     /// A kernel that `--per-kernel` counts has a period of its own.
     fn add_launch(&mut self, correlation: u32, kernel: &Kernel, is_patched: bool) {
         let period = self.period_of(correlation).map(|index| &self.periods[index]);
-        let is_programs = is_programs_kernel(kernel);
+        let is_programs = kernel.is_the_programs();
         if let Some(period) = period.filter(|it| is_programs && it.first_correlation == correlation)
         {
             for &entry in &period.entries {

@@ -47,7 +47,7 @@ impl Names {
 
     pub fn correct(&self, record: &mut Record) {
         if let Activity::Kernel(_, kernel) = &mut record.activity
-            && !kernel.is_cuptis_own()
+            && kernel.is_the_programs()
             && let Some(symbol) = self.by_correlation.lock().remove(&record.correlation)
         {
             kernel.symbol = symbol;

@@ -1,0 +1,120 @@
+//! Which context a session counts, when the program has none yet, destroys it, or uses several.
+
+use super::Session;
+use crate::counting::backend::{Extent, Sampling, Target};
+use crate::counting::sharing::tally::Tally;
+use crate::error::{ErrorKind, Result};
+use crate::nvidia::cuda::Context;
+use crate::nvidia::cupti::callbacks;
+
+impl Session {
+    pub fn claim(&mut self, target: Target) -> Result<()> {
+        self.follows_work &= self.is_active();
+        let target = if self.is_active() { self.resolve(target) } else { target };
+        if self.follows_work {
+            self.retarget(target);
+        }
+        self.check_claim(target)?;
+        self.claim = Some(target);
+        self.follows_work |= target.is_awaited() && self.is_sampling();
+        Ok(())
+    }
+
+    /// A tally that awaits a context takes the one that the others count.
+    pub fn resolve(&self, target: Target) -> Target {
+        self.claim.filter(|_| target.is_awaited()).unwrap_or(target)
+    }
+
+    pub(super) fn check_claim(&self, target: Target) -> Result<()> {
+        if self.is_unusable {
+            return Err(self.unusable_error());
+        }
+        let is_other = |claim: Target| claim != target && !claim.is_awaited();
+        if self.is_active() && self.claim.is_some_and(is_other) {
+            return Err(ErrorKind::OtherContext.because(format!(
+                "GPU {} is being counted in another CUDA context, and has one set of counters. \
+                 Stop the other event set first, or use one context",
+                self.device
+            )));
+        }
+        Ok(())
+    }
+
+    /// Whether tallies are running, and count nothing until a launch shows in which context.
+    pub fn is_suspended(&self) -> bool {
+        self.is_running() && self.hardware.as_ref().is_none_or(|held| held.awaits_launch)
+    }
+
+    /// Call before an interval begins. The sampler needs no context, but making one moves memory.
+    pub(super) fn decide_whether_to_await_launch(&mut self) {
+        let is_whole_gpu = self.wanted_options().sampling == Sampling::WholeGpu;
+        if let Some(held) = &mut self.hardware {
+            let can_wait = callbacks::tenure().is_some() && !is_whole_gpu;
+            held.awaits_launch =
+                held.target.is_awaited() && (can_wait || !held.collector.is_sampler());
+        }
+    }
+
+    /// Whether the active tallies count this process's work in any context that gets it.
+    pub fn is_unbound(&self) -> bool {
+        let mut active = self.tallies.values().filter(|tally| tally.is_active());
+        self.is_active() && active.all(Tally::is_unbound)
+    }
+
+    /// Whether some running tally has no hold on the context, which may so end at the exit.
+    pub fn has_adopted_context(&self) -> bool {
+        self.running().any(|(_, tally)| tally.is_unbound())
+    }
+
+    pub fn follows_work(&self) -> bool {
+        self.follows_work && self.is_sampling() && !self.is_suspended()
+    }
+
+    /// Goes on sampling although the context is gone.
+    pub fn follow_work(&mut self) {
+        self.follows_work = true;
+        self.retarget(Target::Awaited(self.device));
+    }
+
+    /// Takes the context for the one to wait for. Only a launch in it makes that certain.
+    pub fn follow(&mut self, context: Context, has_launched: bool) {
+        self.retarget(Target::Context(context));
+        self.follows_work = !has_launched;
+    }
+
+    fn retarget(&mut self, target: Target) {
+        self.claim = Some(target);
+        if let Some(held) = self.hardware.as_mut().filter(|held| held.target != target) {
+            (held.target, held.idle) = (target, None);
+            held.collector.change_context();
+        }
+    }
+
+    /// Releases the hardware for a context that is about to end.
+    pub fn suspend(&mut self) -> Result<()> {
+        if self.is_sampling() {
+            self.follow_work();
+            return Ok(());
+        }
+        self.claim = None;
+        self.release()
+    }
+
+    /// Lets suspended or following tallies go on in the context that is about to get work.
+    pub fn resume(&mut self, context: Context) -> Result<()> {
+        let target = Target::Context(context);
+        if !self.is_suspended() {
+            self.follow(context, true);
+            return Ok(());
+        } else if self.is_sampling() && self.handover().is_none() {
+            self.follow(context, true);
+        } else {
+            self.release()?;
+            (self.claim, self.follows_work) = (Some(target), false);
+            // What kept the sampler away may have been the making of this very context.
+            self.is_handing_over = false;
+            self.open(target, None, Extent::AnyWork)?;
+        }
+        self.begin_interval()
+    }
+}

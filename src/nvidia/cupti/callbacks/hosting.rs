@@ -1,0 +1,63 @@
+//! Serves a tracer's calls of the callback API from our own subscription, as its guest.
+//!
+//! Each function returns `None` or false if the call is CUPTI's to answer.
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::guest::{self, Selection};
+use super::slot::{self, CALLBACK, SLOT, Subscription};
+use crate::nvidia::sys::callbacks::CUpti_CallbackFunc;
+
+/// The subscription's handle while there is a guest.
+static HANDLE: AtomicUsize = AtomicUsize::new(0);
+
+fn is_guests(handle: usize) -> bool {
+    handle != 0 && HANDLE.load(Ordering::SeqCst) == handle
+}
+
+/// Returns the handle.
+pub fn subscribe(callback: CUpti_CallbackFunc, user_data: *mut c_void) -> Option<usize> {
+    let mut slot = SLOT.lock();
+    if guest::is_present() || slot::is_shared() {
+        return None;
+    }
+    let own = slot.subscription.take().or_else(|| Subscription::alone(*CALLBACK.get()?).ok())?;
+    HANDLE.store(slot.subscription.insert(own).handle, Ordering::SeqCst);
+    guest::arrive(callback, user_data);
+    log::debug!("a tracer shares CUPTI's subscriber slot with us");
+    Some(HANDLE.load(Ordering::SeqCst))
+}
+
+/// Notes what the guest wants, and keeps CUPTI from switching off what we may need. It takes no
+/// lock, as Score-P calls this around each of its own driver calls.
+pub fn switch(handle: usize, selection: Selection, is_on: bool) -> bool {
+    if is_guests(handle) {
+        guest::wish(selection, is_on);
+    }
+    is_guests(handle) && !is_on && selection.may_hold_ours()
+}
+
+/// `disable_all` calls `cuptiEnableAllDomains` for the handle.
+pub fn unsubscribe(handle: usize, disable_all: impl FnOnce()) -> bool {
+    if !is_guests(handle) {
+        return false;
+    }
+    let slot = SLOT.lock();
+    HANDLE.store(0, Ordering::SeqCst);
+    guest::leave();
+    if slot.leases == 0 {
+        disable_all();
+    }
+    drop(slot);
+    slot::finish_giving_back();
+    true
+}
+
+/// Call after `cuptiFinalize`, which ends every subscription.
+pub fn forget_subscription() {
+    let mut slot = SLOT.lock();
+    HANDLE.store(0, Ordering::SeqCst);
+    guest::leave();
+    std::mem::forget(slot.subscription.take());
+}

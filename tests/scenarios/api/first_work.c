@@ -1,0 +1,131 @@
+/* Sets that start before the program has any context, as in OpenACC and OpenMP codes. */
+#include "controls.h"
+#include "newcomer.h"
+#include "rival.h"
+
+static void check_own_context(const char *event, long long per_warp)
+{
+    OK(cuptie_init());
+    cuptie_control_t control = STARTED(event);
+    CHECK_EQUAL(value(control), 0);
+    CUcontext context = new_context(0);
+    launch_warps(800);
+    CHECK_EQUAL(value(control), 800 * per_warp);
+    launch_warps(80);
+    gpu_synchronize();
+    CHECK(!is_primary_active(0));
+    /* As libgomp does at exit. */
+    usleep(1000000);
+    OK(DRIVER(cuCtxDestroy)(context));
+    CHECK_EQUAL(value(control), 880 * per_warp);
+    CHECK_EQUAL(stderr_count("counted nothing"), 0);
+}
+
+SCENARIO(a_set_started_first_samples_the_context_that_the_program_makes, ANYWHERE)
+{
+    log_set_ups();
+    check_own_context(WARPS, 1);
+    CHECK(SAMPLER_SET_UPS() == 1 && RANGE_SET_UPS() == 0);
+}
+
+SCENARIO(a_set_started_first_counts_ranges_in_the_context_that_the_program_makes, ANYWHERE)
+{
+    use_ranges();
+    check_own_context(WARPS, 1);
+}
+
+SCENARIO(a_sass_set_started_first_counts_the_context_that_the_program_makes, ANYWHERE)
+{
+    check_own_context(FMAS, FMAS_PER_WARP);
+}
+
+SCENARIO(a_set_started_first_samples_the_programs_context_without_the_slot_too, ANYWHERE)
+{
+    log_set_ups();
+    OK(cuptie_init());
+    CHECK(tracer_take_slot(NULL));
+    cuptie_control_t control = STARTED(WARPS);
+    new_context(0);
+    launch_warps(800);
+    CHECK_EQUAL(value(control), 800);
+    CHECK(!is_primary_active(0));
+}
+
+SCENARIO(without_the_slot_ranges_make_the_primary_context, ANYWHERE)
+{
+    OK(cuptie_init());
+    CHECK(tracer_take_slot(NULL));
+    cuptie_control_t control = STARTED(FMAS);
+    CHECK(is_primary_active(0));
+    gpu_select(0);
+    launch_warps(800);
+    CHECK_EQUAL(value(control), 800 * FMAS_PER_WARP);
+}
+
+SCENARIO(a_set_started_first_follows_the_work_to_a_second_context, ANYWHERE)
+{
+    log_set_ups();
+    OK(cuptie_init());
+    cuptie_control_t control = STARTED(WARPS);
+    gpu_select(0);
+    launch_warps(8);
+    gpu_synchronize();
+    new_context(0);
+    launch_warps(800);
+    CHECK_EQUAL(value(control), 808);
+}
+
+static void check_late_threads(const char *event, long long per_warp)
+{
+    OK(cuptie_init());
+    cuptie_control_t first = STARTED(event), early = started_on_another_thread(CREATED(event));
+    cuptie_control_t late = CREATED(event);
+    new_context(0);
+    launch_warps(800);
+    started_on_another_thread(late);
+    cuptie_control_t bound = STARTED(event);
+    launch_warps(80);
+    CHECK(value(first) == 880 * per_warp && value(early) == 880 * per_warp);
+    CHECK(value(late) == 80 * per_warp && value(bound) == 80 * per_warp);
+    CHECK(!is_primary_active(0));
+}
+
+SCENARIO(sets_of_threads_without_a_context_join_the_one_that_is_counted, ANYWHERE)
+{
+    check_late_threads(WARPS, 1);
+}
+
+SCENARIO(sass_sets_of_threads_without_a_context_join_the_one_that_is_counted, ANYWHERE)
+{
+    check_late_threads(FMAS, FMAS_PER_WARP);
+}
+
+SCENARIO(a_set_started_first_counts_nothing_of_a_process_that_arrives_before_its_work, FULL_SPEED)
+{
+    struct newcomer newcomer = new_newcomer();
+    OK(cuptie_init());
+    cuptie_control_t control = STARTED(WARPS);
+    newcomer_arrives(newcomer);
+    await_work(newcomer);
+    CHECK_EQUAL(value(control), 0);
+    gpu_select(0);
+    launch_warps(800);
+    CHECK_EQUAL(value(control), 800);
+    dismiss(newcomer);
+}
+
+SCENARIO(a_start_without_a_context_is_refused_without_permission, SIMULATOR)
+{
+    DRIVER(sim_deny_permission)(1);
+    OK(cuptie_init());
+    REFUSED(cuptie_control_start(CREATED(WARPS)), CUPTIE_EPERM, "NVreg_RestrictProfilingToAdminUsers");
+    REFUSED(cuptie_control_start(CREATED(FMAS)), CUPTIE_EPERM, "NVreg_RestrictProfilingToAdminUsers");
+}
+
+SCENARIO(a_start_without_a_context_is_refused_while_another_process_counts, ANYWHERE)
+{
+    struct rival rival = new_rival();
+    OK(cuptie_init() || rival_start(rival));
+    REFUSED(cuptie_control_start(CREATED(WARPS)), CUPTIE_ECNFLCT, ":scope=gpu");
+    rival_finish(rival);
+}
