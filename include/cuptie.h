@@ -271,7 +271,8 @@ int cuptie_control_destroy(cuptie_control_t *pctl);
 
 /**
  * Starts counting from zero. Each GPU is counted in the context that was current when the
- * control was made, else in the one that is current now, else in its primary context.
+ * control was made, else in the one that is current now, else in its primary context. If there is
+ * none yet, it is the one that gets the program's first work.
  */
 int cuptie_control_start(cuptie_control_t ctl);
 

@@ -53,7 +53,7 @@ impl Control {
     }
 
     /// Starts counting from zero, in the context that was current at `new`, else in the one that
-    /// is current now, else in the primary one.
+    /// is current now, else in the primary one. If there is none yet, it is the one that gets work.
     pub fn start(&mut self) -> Result<(), Error> {
         self.inner()?.start().map_err(Error)
     }

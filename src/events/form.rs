@@ -53,6 +53,12 @@ impl Form {
     }
 }
 
+/// Whether these metrics only tell the time or a peak, and so need no work to be of use.
+pub fn are_all_clocks<'a>(metrics: impl IntoIterator<Item = &'a String>) -> bool {
+    let is_clock = |form| matches!(form, Form::Elapsed | Form::ClockRate | Form::Constant);
+    metrics.into_iter().all(|metric| Form::of(metric).is_some_and(is_clock))
+}
+
 fn parts(metric: &str) -> Option<(&str, &str, &str)> {
     let (base, suffix) = metric.split_once('.')?;
     let (stat, submetric) = suffix.split_once('.').unwrap_or((suffix, ""));

@@ -243,7 +243,8 @@ pub unsafe extern "C" fn cuptie_control_destroy(pctl: *mut cuptie_control_t) -> 
 }
 
 /// Starts counting from zero. Each GPU is counted in the context that was current when the
-/// control was made, else in the one that is current now, else in its primary context.
+/// control was made, else in the one that is current now, else in its primary context. If there is
+/// none yet, it is the one that gets the program's first work.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptie_control_start(ctl: cuptie_control_t) -> c_int {
     guard(|| with(ctl, |set, latest| set.start().map(|()| latest.clear())))

@@ -18,7 +18,9 @@ fn api() -> Result<&'static Api> {
         // SAFETY: this is NVML, which the loader pins, and the call has no arguments.
         unsafe {
             let api = Api::resolve(&loader::nvml()?);
-            call!(api, nvmlInit_v2()).map(|()| api)
+            let explain =
+                |cause| ErrorKind::Unsupported.because(format!("NVML does not work ({cause})"));
+            call!(api, nvmlInit_v2()).map(|()| api).map_err(explain)
         }
     });
     API.as_ref().map_err(Clone::clone)

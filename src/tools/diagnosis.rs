@@ -151,7 +151,7 @@ fn try_counting(runtime: &'static Runtime, device: usize) -> Result<String> {
         ErrorKind::UnknownEvent.because(format!("it has neither {}", TRIAL_METRICS.join(" nor ")))
     })?;
     let trial = if mps::is_used(device) { trial + ":scope=gpu" } else { trial };
-    // Without a context, the set would only wait for one.
+    // A GPU that cannot have a context cannot count either.
     let _context = PrimaryHold::take(device)?;
     let handle = runtime.registry.insert(runtime.exact_set(&[&trial], None)?);
     let counted =

@@ -68,7 +68,7 @@ impl Backend for RangeBackend {
     fn open(&self, setup: Setup) -> Result<Box<dyn Collector>> {
         let Setup { target, options, extent, .. } = setup;
         let Some(context) = target.context() else {
-            return Ok(Box::new(Vacancy::reserve(target.device(), self.chip.api)?));
+            return Ok(Box::new(Vacancy::reserve(target.device(), self.chip.api, setup.metrics)?));
         };
         let (lists, own) = self.lists_of(&setup)?;
         let has_one_pass = lists.len() == 1 && options.pass.is_none();

@@ -4,6 +4,7 @@ use super::ownership::Ownership;
 use super::{Collector, Extent, Launches, Sum};
 use crate::config::CounterApi;
 use crate::error::{ErrorKind, Result};
+use crate::events::form::are_all_clocks;
 use crate::nvidia::cupti::{Cupti, callbacks};
 
 pub struct Vacancy {
@@ -11,11 +12,11 @@ pub struct Vacancy {
 }
 
 impl Vacancy {
-    /// Fails where a start would, as far as that can be told without a context.
-    pub fn reserve(device: usize, api: CounterApi) -> Result<Self> {
-        if callbacks::tenure().is_none() {
-            return Err(ErrorKind::OtherContext
-                .because("without CUPTI's subscriber slot, ranges cannot wait for a context"));
+    /// Fails where a start would, as far as that can be told without a context. Waiting takes
+    /// the subscriber slot, and would stop a clock.
+    pub fn reserve(device: usize, api: CounterApi, metrics: &[String]) -> Result<Self> {
+        if callbacks::tenure().is_none() || are_all_clocks(metrics) {
+            return Err(ErrorKind::OtherContext.because("these ranges cannot wait for a context"));
         }
         let cupti = Cupti::get()?;
         cupti.initialize_profiler()?;

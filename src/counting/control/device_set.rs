@@ -257,15 +257,13 @@ impl DeviceSet {
         if let Some(context) = self.or_current(bound)? {
             return Ok((PrimaryHold::take_if_primary(context)?, Target::Context(context)));
         }
+        // TAU starts sets on the driver's new threads, under a lock that the maker of the context
+        // needs. So a set that joins others must not ask for the primary context, which would block.
         let can_wait = self.request.backend.api().has_ranges();
-        if can_wait && !PrimaryHold::is_active(self.device)? {
+        if can_wait && (sharing::is_active(self.device) || !PrimaryHold::is_active(self.device)?) {
             return Ok((None, Target::Awaited(self.device)));
         }
-        let (hold, primary) = PrimaryHold::take(self.device)?;
-        let joins_others = can_wait && sharing::is_active(self.device);
-        let target =
-            if joins_others { Target::Awaited(self.device) } else { Target::Context(primary) };
-        Ok((Some(hold), target))
+        PrimaryHold::take(self.device).map(|(hold, primary)| (Some(hold), Target::Context(primary)))
     }
 
     pub fn raw_sum(&self) -> Option<Vec<u64>> {

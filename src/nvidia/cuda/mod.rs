@@ -21,6 +21,7 @@ use crate::constants::{CUdevice_attribute, CUresult};
 use crate::error::{Error, ErrorKind, Result};
 use crate::nvidia::loader;
 use crate::nvidia::sys::{call, cuda as sys};
+use crate::os::signal::without_signals;
 
 /// A `major.minor` number: a CUDA release or a compute capability.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,7 +102,8 @@ impl Driver {
         let (mut driver, mut count) = (Self::open()?, 0);
         // SAFETY: the pointer is to a live integer.
         unsafe {
-            call!(driver.api, cuInit(0)).map_err(explain_init_failure)?;
+            // The thread that this starts must not get a sampling tool's signals.
+            without_signals(|| call!(driver.api, cuInit(0))).map_err(explain_init_failure)?;
             call!(driver.api, cuDeviceGetCount(&mut count))?;
         }
         if count == 0 {

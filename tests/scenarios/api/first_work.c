@@ -114,6 +114,14 @@ SCENARIO(a_set_started_first_counts_nothing_of_a_process_that_arrives_before_its
     dismiss(newcomer);
 }
 
+SCENARIO(a_set_of_clocks_needs_no_work_to_begin, ANYWHERE)
+{
+    OK(cuptie_init());
+    cuptie_control_t control = STARTED("gpu__time_duration.sum");
+    usleep(50000);
+    CHECK(value(control) >= 50000000);
+}
+
 SCENARIO(a_start_without_a_context_is_refused_without_permission, SIMULATOR)
 {
     DRIVER(sim_deny_permission)(1);
@@ -124,6 +132,7 @@ SCENARIO(a_start_without_a_context_is_refused_without_permission, SIMULATOR)
 
 SCENARIO(a_start_without_a_context_is_refused_while_another_process_counts, ANYWHERE)
 {
+    require_auto();
     struct rival rival = new_rival();
     OK(cuptie_init() || rival_start(rival));
     REFUSED(cuptie_control_start(CREATED(WARPS)), CUPTIE_ECNFLCT, ":scope=gpu");

@@ -58,10 +58,15 @@ void dismiss(struct newcomer newcomer)
     await_child(newcomer.process);
 }
 
-void log_set_ups(void)
+void require_auto(void)
 {
     const char *named = getenv("CUPTIE_BACKEND");
     if (named && *named && strcmp(named, "auto") != 0)
         skip("CUPTIE_BACKEND names a backend");
+}
+
+void log_set_ups(void)
+{
+    require_auto();
     setenv("CUPTIE_LOG", "debug", 1);
 }

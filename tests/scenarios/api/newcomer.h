@@ -17,6 +17,8 @@ int has_worked(struct newcomer newcomer);
 void await_work(struct newcomer newcomer);
 void dismiss(struct newcomer newcomer);
 
+/* Skips unless the default backend counts. */
+void require_auto(void);
 /* Logs each set-up, so that the two below can tell. Call before cuptie_init. */
 void log_set_ups(void);
 #define SAMPLER_SET_UPS() stderr_count("the sampler counts")

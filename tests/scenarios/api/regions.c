@@ -323,9 +323,15 @@ static void uncounted_regions(void)
         OK(cuptie_region_begin("only") || cuptie_region_end("only"));
 }
 
-static void check_uncounted(const char *reason)
+static void uncounted_regions_in_a_context(void)
 {
-    in_child(uncounted_regions);
+    gpu_select(0);
+    uncounted_regions();
+}
+
+static void check_uncounted(void (*regions)(void), const char *reason)
+{
+    in_child(regions);
     CHECK(csv_number(FILE_NAME, 0, "calls") == 3 && count_in_file(FILE_NAME, reason) && stderr_count(reason) == 1);
 }
 
@@ -334,11 +340,11 @@ SCENARIO(without_counters_regions_keep_calls_and_say_why, ANYWHERE)
     struct rival rival = new_rival();
     want(WARPS);
     OK(rival_start(rival));
-    check_uncounted("dcgmi profile --pause");
+    check_uncounted(uncounted_regions_in_a_context, "dcgmi profile --pause");
     CHECK(!*csv_cell(FILE_NAME, row_of("only", WARPS), "value"));
     rival_finish(rival);
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
-    check_uncounted("sees no GPU");
+    check_uncounted(uncounted_regions, "sees no GPU");
 }
 
 static void fork_and_move(void)

@@ -18,6 +18,7 @@ static struct team {
 static void form_team(void)
 {
     pthread_barrierattr_t between_processes;
+    require_auto();
     team = mmap(NULL, sizeof *team, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     OK(pthread_barrierattr_init(&between_processes));
     OK(pthread_barrierattr_setpshared(&between_processes, PTHREAD_PROCESS_SHARED));
@@ -77,6 +78,7 @@ SCENARIO(with_scope_gpu_the_sum_over_processes_is_the_truth, FULL_SPEED)
 
 SCENARIO(with_scope_gpu_reads_after_no_work_of_ours_see_another_processes, FULL_SPEED)
 {
+    require_auto();
     struct newcomer newcomer = new_newcomer();
     set_up();
     cuptie_control_t control = STARTED(ALL_WARPS);
@@ -90,6 +92,7 @@ SCENARIO(with_scope_gpu_reads_after_no_work_of_ours_see_another_processes, FULL_
 SCENARIO(scope_gpu_is_refused_where_a_zero_or_a_count_would_mislead, ANYWHERE)
 {
     cuptie_control_t control;
+    require_auto();
     set_up();
     REFUSED(TRY_CREATE(&control, ALL_WARPS, BLOCKS), CUPTIE_ECNFLCT, "need the same scope");
     REFUSED(TRY_CREATE(&control, FMAS ":scope=gpu"), CUPTIE_ENOSUPP, "patching kernels");
@@ -104,6 +107,7 @@ SCENARIO(scope_gpu_is_refused_where_a_zero_or_a_count_would_mislead, ANYWHERE)
 
 SCENARIO(under_mps_a_start_beside_another_client_is_refused_unless_it_is_for_the_whole_gpu, SIMULATOR | FULL_SPEED)
 {
+    require_auto();
     setenv("SIM_MPS", "1", 1);
     struct newcomer client = new_newcomer();
     newcomer_arrives(client);

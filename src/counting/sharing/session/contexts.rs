@@ -4,6 +4,7 @@ use super::Session;
 use crate::counting::backend::{Extent, Sampling, Target};
 use crate::counting::sharing::tally::Tally;
 use crate::error::{ErrorKind, Result};
+use crate::events::form::are_all_clocks;
 use crate::nvidia::cuda::Context;
 use crate::nvidia::cupti::callbacks;
 
@@ -49,7 +50,8 @@ impl Session {
     pub(super) fn decide_whether_to_await_launch(&mut self) {
         let is_whole_gpu = self.wanted_options().sampling == Sampling::WholeGpu;
         if let Some(held) = &mut self.hardware {
-            let can_wait = callbacks::tenure().is_some() && !is_whole_gpu;
+            let can_wait =
+                callbacks::tenure().is_some() && !is_whole_gpu && !are_all_clocks(&held.metrics);
             held.awaits_launch =
                 held.target.is_awaited() && (can_wait || !held.collector.is_sampler());
         }

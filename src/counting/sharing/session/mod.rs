@@ -144,6 +144,10 @@ impl Session {
         self.tallies.values().any(Tally::is_active)
     }
 
+    pub fn is_being_joined(&self) -> bool {
+        self.tallies.values().any(|tally| matches!(tally.phase, Phase::Joining))
+    }
+
     /// Whether any tally is starting, running or paused.
     pub fn is_wanted(&self) -> bool {
         self.tallies.values().any(|tally| tally.is_active() || tally.is_paused())

@@ -241,7 +241,12 @@ impl SharedGpu {
 
     /// Until a launch shows which context gets the work, the sampler waits for the caller's.
     fn follow_caller(&self) -> Result<()> {
-        if self.session.lock().follows_work()
+        let session = self.session.lock();
+        let (follows_work, is_start) = (session.follows_work(), session.is_being_joined());
+        drop(session);
+        // A start must not wait for a context that is being made; see `DeviceSet::choose_target`.
+        if follows_work
+            && (!is_start || Context::current()?.is_some())
             && let Some(context) = Context::in_use_on(self.device)?
         {
             let mut session = self.session.lock();

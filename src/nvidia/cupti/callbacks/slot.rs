@@ -178,7 +178,7 @@ pub(super) static SLOT: Mutex<Slot> = Mutex::new(Slot { subscription: None, leas
 pub struct Lease(());
 
 impl Lease {
-    /// Fails when another tool has the slot.
+    /// Fails when another tool has the slot, or shares it.
     pub fn acquire() -> Result<Self> {
         Self::take(false)
     }
@@ -192,7 +192,7 @@ impl Lease {
         let mut slot = SLOT.lock();
         let is_first = slot.leases == 0;
         let is_reserved = RESERVATIONS.load(Ordering::SeqCst) > 0;
-        if (is_first && is_reserved) || (is_shared() && !may_share) {
+        if (is_first && is_reserved) || ((is_shared() || guest::is_present()) && !may_share) {
             return Err(Error::of_call("cuptiSubscribe", TAKEN.into()));
         }
         let mut enabled = Ok(());
