@@ -282,3 +282,9 @@ fn a_list_is_said_to_get_the_fast_read_or_what_is_in_the_way() {
     assert_has(&report("sm__warps_launched.max"), &["slow,", "sm__warps_launched.max is no sum"]);
     assert_has(&text(simulated().env("SIM_NO_NVML", "1"), 0), &["slow,", "NVML"]);
 }
+
+#[test]
+fn mps_is_named_with_what_works_under_it() {
+    assert_has(&text(simulated().env("SIM_MPS", "1"), 0), &["MPS on GPU 0", ":scope=gpu"]);
+    assert!(!text(&mut simulated(), 0).contains("MPS"));
+}

@@ -171,3 +171,14 @@ class Trace(TraceCase):
         events = self.trace("", "push:r gpu:0 fma32:1 sleep:10 pop", SIM_WSL="1")
         outer, kernel = events["nvtx"][0], events["kernel"][0]
         self.assertTrue(0 < outer["ts"] < kernel["ts"] < outer["ts"] + outer["dur"], events)
+
+
+@needs_simulator
+class UnderMps(StatCase):
+    def test_a_total_is_the_whole_gpus_and_says_so(self):
+        self.assertEqual(self.blocks("", "gpu:0 fma32:3", SIM_MPS="1"), {"": (1, 3)})
+        self.assertIn("through MPS, so these totals are the whole GPU's", self.notes)
+
+    def test_the_only_clients_kernels_are_its_own(self):
+        counted = self.blocks("--per-kernel", "gpu:0 fma32:3", SIM_MPS="1")
+        self.assertEqual((counted, self.notes), ({"fma32": (1, 3)}, ""))
