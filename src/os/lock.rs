@@ -5,12 +5,46 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::sync::Once;
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{FlockOperation as Operation, flock};
 
+/// The descriptors of every `OwnFile`, with -1 for none. A process has a few for each GPU.
+static OWN_FILES: [AtomicI32; 256] = [const { AtomicI32::new(-1) }; 256];
+
+/// A file that forked children close, as they would keep its locks beyond our end.
+struct OwnFile(File);
+
+impl OwnFile {
+    fn new(file: File) -> Self {
+        extern "C" fn close_all() {
+            let all = OWN_FILES.iter().map(|place| place.swap(-1, Ordering::SeqCst));
+            // SAFETY: a child never uses or drops its parent's locks.
+            all.filter(|&file| file >= 0).for_each(|file| _ = unsafe { libc::close(file) });
+        }
+        static REGISTER: Once = Once::new();
+        // SAFETY: the library is never unloaded, so the handler stays valid.
+        REGISTER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(close_all)) });
+        Self::replace(-1, file.as_raw_fd());
+        Self(file)
+    }
+
+    fn replace(old: c_int, new: c_int) {
+        let order = Ordering::SeqCst;
+        OWN_FILES.iter().find(|place| place.compare_exchange(old, new, order, order).is_ok());
+    }
+}
+
+impl Drop for OwnFile {
+    fn drop(&mut self) {
+        Self::replace(self.0.as_raw_fd(), -1);
+    }
+}
+
 /// Held until it is dropped, or the process ends.
-pub struct FileLock(File);
+pub struct FileLock(OwnFile);
 
 #[derive(Clone, Copy)]
 pub enum Access {
@@ -21,10 +55,10 @@ pub enum Access {
 impl FileLock {
     /// Gives [`io::ErrorKind::WouldBlock`] rather than wait.
     pub fn take(path: &Path, access: Access) -> io::Result<Self> {
-        let file = File::open(path)?;
+        let file = OwnFile::new(File::open(path)?);
         match access {
-            Access::Shared => flock(&file, Operation::NonBlockingLockShared)?,
-            Access::Exclusive => flock(&file, Operation::NonBlockingLockExclusive)?,
+            Access::Shared => flock(&file.0, Operation::NonBlockingLockShared)?,
+            Access::Exclusive => flock(&file.0, Operation::NonBlockingLockExclusive)?,
         }
         Ok(Self(file))
     }
@@ -47,18 +81,18 @@ impl FileLock {
 
 impl Drop for FileLock {
     fn drop(&mut self) {
-        // Closing alone would leave it locked through a child that was forked meanwhile.
-        let _ = flock(&self.0, Operation::Unlock);
+        // Closing alone would leave it locked through a child that has not come to its `exec` yet.
+        let _ = flock(&self.0.0, Operation::Unlock);
     }
 }
 
 /// Locks that exclude every other holder on the node, in this process too, until they are dropped.
 /// Each is one byte of `/dev/null`, which every user may write.
-pub struct NamedLocks(File);
+pub struct NamedLocks(OwnFile);
 
 impl NamedLocks {
     pub fn new() -> io::Result<Self> {
-        File::options().write(true).open("/dev/null").map(Self)
+        File::options().write(true).open("/dev/null").map(OwnFile::new).map(Self)
     }
 
     /// False if another holder has it.
@@ -76,7 +110,7 @@ impl NamedLocks {
     fn set(&self, kind: c_int, l_start: i64, l_len: i64) -> io::Result<()> {
         let range = libc::flock { l_type: kind as _, l_whence: 0, l_start, l_len, l_pid: 0 };
         // SAFETY: the file is open, and the range is live.
-        match unsafe { libc::fcntl(self.0.as_raw_fd(), libc::F_OFD_SETLK, &range) } {
+        match unsafe { libc::fcntl(self.0.0.as_raw_fd(), libc::F_OFD_SETLK, &range) } {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         }

@@ -6,6 +6,8 @@ use crate::counting::backend::mps;
 use crate::counting::runtime::Runtime;
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::check_one_pass;
+use crate::events::event::Event;
+use crate::events::name::Scope;
 use crate::nvidia::cuda::{Driver, PrimaryHold};
 use crate::nvidia::cupti::Cupti;
 use crate::nvidia::cupti::callbacks::can_skip_idle_reads;
@@ -89,10 +91,11 @@ pub fn diagnose(events: &[&str]) -> Diagnosis {
 
 /// Says whether a read after GPU work is the sampler's, as the GPU is used now.
 fn reads(runtime: &Runtime, device: usize, names: &[&str]) -> Result<String> {
-    let (inventory, mut metrics) = (&runtime.inventory, Vec::new());
-    for name in names {
-        metrics.push(inventory.find(name)?.metric());
-    }
+    let inventory = &runtime.inventory;
+    let events = names.iter().map(|name| inventory.find(name)).collect::<Result<Vec<_>>>()?;
+    inventory.check_scopes(events.iter())?;
+    let mut metrics = Vec::from_iter(events.iter().map(Event::metric));
+    let needs_solitude = events.iter().all(|event| event.scope != Scope::Gpu);
     let backend = inventory.backend(device)?;
     let subject = if names.is_empty() {
         metrics.push(TRIAL_METRICS[0].to_owned());
@@ -101,7 +104,7 @@ fn reads(runtime: &Runtime, device: usize, names: &[&str]) -> Result<String> {
         check_one_pass(backend.catalog(), &metrics)?;
         "for these events"
     };
-    Ok(match backend.check_fast_reads(&metrics, Some(device)) {
+    Ok(match backend.check_fast_reads(&metrics, Some(device).filter(|_| needs_solitude)) {
         Ok(()) => format!("fast, under a millisecond after GPU work, {subject}"),
         Err(cause) => format!("slow, some milliseconds after GPU work, as {cause}"),
     })

@@ -369,3 +369,10 @@ fn the_default_group_gets_the_fast_read() {
     let planned = rows(&mut on_h100(&["plan", "-g", "summary"]));
     assert!(!planned.is_empty() && planned.iter().all(|row| row["fast_read"] == true));
 }
+
+#[test]
+fn plan_refuses_scopes_that_the_add_would() {
+    let refusal = |events: &str| text(&mut on_h100(&["plan", "-e", events]), 1);
+    assert_has(&refusal("dram__bytes.sum:scope=gpu,sm__warps_launched.sum"), &["the same scope"]);
+    assert_has(&refusal(&format!("{FMAS}:scope=gpu")), &["needs the sampler"]);
+}

@@ -174,11 +174,16 @@ class Trace(TraceCase):
 
 
 @needs_simulator
-class UnderMps(StatCase):
-    def test_a_total_is_the_whole_gpus_and_says_so(self):
+class WholeGpu(StatCase):
+    def test_events_with_its_scope_keep_their_time(self):
+        kernel = self.stat(f"--per-kernel -e {WARPS}:scope=gpu", "gpu:0 fma32:3")["fma32"]
+        self.assertEqual((kernel["values"], self.notes), ({f"{WARPS}:scope=gpu": 24}, ""))
+        self.assertGreater(kernel["seconds"], 0)
+
+    def test_under_mps_a_total_is_its_and_says_so(self):
         self.assertEqual(self.blocks("", "gpu:0 fma32:3", SIM_MPS="1"), {"": (1, 3)})
         self.assertIn("through MPS, so these totals are the whole GPU's", self.notes)
 
-    def test_the_only_clients_kernels_are_its_own(self):
+    def test_under_mps_the_only_clients_kernels_are_its_own(self):
         counted = self.blocks("--per-kernel", "gpu:0 fma32:3", SIM_MPS="1")
         self.assertEqual((counted, self.notes), ({"fma32": (1, 3)}, ""))

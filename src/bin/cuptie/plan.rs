@@ -64,6 +64,9 @@ impl Plan {
             events.push(Planned::new(&inventory, name)?);
         }
         let mut plan = command_support::Plan::of(&inventory, events)?;
+        for set in &plan.sets {
+            inventory.check_scopes(set.iter().map(|planned| &planned.event))?;
+        }
         if plan.sets.is_empty() && !others.is_empty() {
             plan.sets.push(Vec::new());
         }

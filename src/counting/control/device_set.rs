@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use super::election::{self, Office};
+use super::election::{self, Office, Standby};
 use crate::config::CounterApi;
 use crate::counting::backend::{Backend, Extent, Options, Sampling, Target};
 use crate::counting::hooks;
 use crate::counting::sharing::{self, Reading, Request, WaitLimit, Window};
 use crate::error::{ErrorKind, Result};
-use crate::events::event::{Event, patches_kernels};
-use crate::events::name::Scope;
+use crate::events::event::patches_kernels;
 use crate::logging::warn_once_of;
 use crate::nvidia::cuda::{Context, PrimaryHold};
 use crate::nvidia::cupti::callbacks::IdlePeriod;
@@ -28,8 +27,8 @@ pub struct DeviceSet {
     /// Its events have `:scope=gpu`, so it counts only if it is elected.
     needs_office: bool,
     office: Option<Office>,
-    /// Another set reads its events, and it has no window.
-    is_standing_by: bool,
+    /// `Some` if another set reads its events. It then has no window.
+    standby: Option<Standby>,
     /// From a start to a stop, pauses included.
     is_running: bool,
     /// The metrics as last read.
@@ -58,34 +57,20 @@ impl DeviceSet {
             primary: None,
             needs_office: false,
             office: None,
-            is_standing_by: false,
+            standby: None,
             is_running: false,
             is_loss_reported: false,
         }
     }
 
-    /// Fails if the events differ in their scope, or cannot have it.
-    pub fn choose_scope<'a>(&mut self, events: impl Iterator<Item = &'a Event>) -> Result<()> {
-        let (whole, own): (Vec<_>, Vec<_>) = events.partition(|event| event.scope == Scope::Gpu);
-        let Request { backend, metrics, options, .. } = &mut self.request;
-        if let Some((whole, own)) = whole.first().zip(own.first()) {
-            return Err(ErrorKind::OtherControl.because(format!(
-                "{} has :scope=gpu and {} has not. A GPU's events need the same scope",
-                whole.metric(),
-                own.metric()
-            )));
+    /// For events with `:scope=gpu`.
+    pub fn count_whole_gpu_if_elected(&mut self) -> Result<()> {
+        self.needs_office = true;
+        match std::mem::replace(&mut self.request.options.sampling, Sampling::WholeGpu) {
+            Sampling::Never => Err(ErrorKind::Unsupported
+                .because(":scope=gpu needs the sampler, but this way of measuring needs ranges")),
+            _ => Ok(()),
         }
-        self.needs_office = !whole.is_empty();
-        if self.needs_office || options.sampling == Sampling::WholeGpu {
-            let refusal = |why: &str| {
-                ErrorKind::Unsupported.because(format!(":scope=gpu needs the sampler, but {why}"))
-            };
-            if std::mem::replace(&mut options.sampling, Sampling::WholeGpu) == Sampling::Never {
-                return Err(refusal("this way of measuring needs ranges"));
-            }
-            backend.check_fast_reads(metrics, None).map_err(|cause| refusal(&cause.message))?;
-        }
-        Ok(())
     }
 
     /// Binds to the context at `address`, or else to the caller's, if it is on this GPU.
@@ -125,7 +110,7 @@ impl DeviceSet {
         self.is_running
             && self.is_event_set()
             && !self.is_loss_reported
-            && !self.is_standing_by
+            && self.standby.is_none()
             && !process::is_exiting()
     }
 
@@ -152,7 +137,7 @@ impl DeviceSet {
             (None, Some(open()?))
         };
         let (primary, window) = opened.unzip();
-        (self.primary, self.is_standing_by) = (primary.flatten(), window.is_none());
+        (self.primary, self.standby) = (primary.flatten(), window.is_none().then(Standby::begin));
         (self.window, self.office) = (window, office.or(self.office.take()));
         self.is_running = true;
         self.is_loss_reported = false;
@@ -189,7 +174,8 @@ impl DeviceSet {
     }
 
     pub fn resume(&mut self) -> Result<()> {
-        if self.is_standing_by && self.is_running {
+        if let Some(standby) = self.standby.as_mut().filter(|_| self.is_running) {
+            standby.resume();
             return Ok(());
         }
         let Some(window) = self.window.as_ref().filter(|_| self.is_running) else {
@@ -200,6 +186,7 @@ impl DeviceSet {
     }
 
     pub fn pause(&mut self) -> Result<()> {
+        self.standby.iter_mut().for_each(Standby::pause);
         self.values_hold_during = None;
         let Some(window) = self.window.as_ref().filter(|_| self.is_running) else {
             return Ok(());
@@ -234,7 +221,8 @@ impl DeviceSet {
     }
 
     pub fn time(&self) -> Duration {
-        self.window.as_ref().map_or(Duration::ZERO, Window::time)
+        let of_standby = || self.standby.as_ref().map(Standby::time);
+        self.window.as_ref().map(Window::time).or_else(of_standby).unwrap_or_default()
     }
 
     fn choose_target(&self) -> Result<(Option<PrimaryHold>, Target)> {
@@ -275,12 +263,12 @@ impl DeviceSet {
         // A region's or kernel's read must also update its time, so it is never skipped.
         let can = self.is_event_set() && self.values_hold_during.is_some_and(IdlePeriod::lasts);
         let window = self.window.as_ref().filter(|_| can);
-        window.inspect(|window| window.note_read()).is_some() || self.is_standing_by
+        window.inspect(|window| window.note_read()).is_some() || self.standby.is_some()
     }
 
     pub fn read(&mut self, reading: fn(&Window) -> Result<Reading>) -> Result<()> {
         let Some(window) = &self.window else {
-            if self.is_standing_by {
+            if self.standby.is_some() {
                 return Ok(());
             }
             return Err(ErrorKind::NotRunning.because("the control has not been started"));
@@ -328,7 +316,7 @@ impl DeviceSet {
         self.values_hold_during = None;
         self.window.take().into_iter().for_each(Window::close);
         (self.primary, self.office) = (None, None);
-        (self.is_running, self.is_standing_by) = (false, false);
+        (self.is_running, self.standby) = (false, None);
     }
 
     fn report_loss<T>(&mut self, outcome: Result<T>) -> Result<T> {

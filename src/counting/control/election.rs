@@ -14,6 +14,30 @@ const LAST_READERS_RELEASE: Duration = Duration::from_secs(1);
 /// Makes a set the reader of its metrics, until it is dropped.
 pub struct Office(#[expect(dead_code, reason = "it is held for its drop")] NamedLocks);
 
+/// The time for which a set that was not elected has been running.
+pub struct Standby {
+    earlier: Duration,
+    since: Option<Instant>,
+}
+
+impl Standby {
+    pub fn begin() -> Self {
+        Self { earlier: Duration::ZERO, since: Some(Instant::now()) }
+    }
+
+    pub fn pause(&mut self) {
+        *self = Self { earlier: self.time(), since: None };
+    }
+
+    pub fn resume(&mut self) {
+        self.since.get_or_insert_with(Instant::now);
+    }
+
+    pub fn time(&self) -> Duration {
+        self.earlier + self.since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+}
+
 /// Runs `start` if no other set reads these metrics. Otherwise returns `None`, and only once that
 /// set counts, so that it misses none of the caller's later work.
 pub fn start_as_reader<T>(

@@ -6,13 +6,14 @@ mod election;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::counting::backend::{Extent, Options, PassGroup};
+use crate::counting::backend::{Extent, Options, PassGroup, Sampling};
 use crate::counting::inventory::Inventory;
 use crate::counting::plan;
 use crate::counting::sharing::{Reading, Window};
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::check_one_pass;
 use crate::events::event::{Event, metrics_on};
+use crate::events::name::Scope;
 use crate::logging::warn_once;
 use crate::nvidia::cuda::{Context, PrimaryHold};
 use device_set::DeviceSet;
@@ -73,9 +74,16 @@ impl Control {
                     (sets.len(), metrics.iter().take_while(|known| **known != metric).count());
             }
             let mut set = DeviceSet::new(device, backend, metrics, options);
-            set.choose_scope(events.iter().filter(|event| event.device == device))?;
+            if events.iter().any(|event| event.device == device && event.scope == Scope::Gpu) {
+                set.count_whole_gpu_if_elected()?;
+            }
             sets.push(set);
         }
+        // The caller's choice of the whole GPU holds for all events.
+        let is_whole_gpu = options.sampling == Sampling::WholeGpu;
+        let widen = |event: &Event| Event { scope: Scope::Gpu, ..event.clone() };
+        let widened = is_whole_gpu.then(|| Vec::from_iter(events.iter().map(widen)));
+        inventory.check_scopes(widened.as_ref().unwrap_or(&events).iter())?;
         Ok(Self {
             offsets: vec![0.0; events.len()],
             inventory,

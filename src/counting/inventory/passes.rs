@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::Inventory;
 use crate::error::{ErrorKind, Result};
 use crate::events::event::{Event, metrics_on};
+use crate::events::name::Scope;
 
 impl Inventory {
     pub fn check_multiplexing(&self, device: usize) -> Result<()> {
@@ -29,6 +30,24 @@ impl Inventory {
         };
         let devices = BTreeSet::from_iter(events.clone().map(|event| event.device));
         devices.into_iter().find_map(cause_on).map(|cause| cause.message)
+    }
+
+    /// Fails unless one set can have these events with their `:scope`.
+    pub fn check_scopes<'a>(&self, events: impl Iterator<Item = &'a Event> + Clone) -> Result<()> {
+        let (whole, own): (Vec<_>, Vec<_>) = events.partition(|event| event.scope == Scope::Gpu);
+        for event in &whole {
+            if let Some(other) = own.iter().find(|other| other.device == event.device) {
+                return Err(ErrorKind::OtherControl.because(format!(
+                    "{} has :scope=gpu and {} has not. A GPU's events need the same scope",
+                    event.metric(),
+                    other.metric()
+                )));
+            }
+        }
+        self.slow_read_cause(whole.into_iter()).map_or(Ok(()), |cause| {
+            Err(ErrorKind::Unsupported
+                .because(format!(":scope=gpu needs the sampler, but {cause}")))
+        })
     }
 
     /// How many runs these metrics need. Fails if the backend cannot combine passes.

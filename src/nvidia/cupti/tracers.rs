@@ -132,7 +132,7 @@ unsafe extern "C" fn wrapper<const INDEX: usize>(a: usize, b: usize, c: usize, d
         match WATCHED[INDEX].1 {
             Call::Switch(select) => {
                 let selection = select(Domain(c as u32), d as u32);
-                if hosting::switch(b, selection, a as u32 != 0) { SUCCESS } else { original() }
+                hosting::switch(b, selection, a as u32 != 0, original)
             }
             Call::NextRecord => next_record(c as _, original),
             call => match handler() {

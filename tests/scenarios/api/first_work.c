@@ -62,17 +62,69 @@ SCENARIO(without_the_slot_ranges_make_the_primary_context, ANYWHERE)
     CHECK_EQUAL(value(control), 800 * FMAS_PER_WARP);
 }
 
-SCENARIO(a_set_started_first_follows_the_work_to_a_second_context, ANYWHERE)
+static void work_in(CUcontext context, int warps)
 {
-    log_set_ups();
+    OK(DRIVER(cuCtxSetCurrent)(context));
+    launch_warps(warps);
+    gpu_synchronize();
+}
+
+static void check_two_contexts(const char *event, long long per_warp)
+{
     OK(cuptie_init());
+    cuptie_control_t control = STARTED(event);
+    CUcontext first = new_context(0), second = new_context(0);
+    work_in(first, 8);
+    work_in(second, 800);
+    work_in(first, 80);
+    CHECK_EQUAL(value(control), 888 * per_warp);
+}
+
+SCENARIO(a_set_started_first_follows_the_work_from_context_to_context, ANYWHERE)
+{
+    check_two_contexts(WARPS, 1);
+}
+
+SCENARIO(a_sass_set_started_first_follows_the_work_from_context_to_context, ANYWHERE)
+{
+    check_two_contexts(FMAS, FMAS_PER_WARP);
+}
+
+SCENARIO(ranges_report_a_program_that_changes_context_too_often_to_follow, SIMULATOR)
+{
+    OK(cuptie_init());
+    cuptie_control_t control = STARTED(FMAS);
+    CUcontext contexts[] = {new_context(0), new_context(0)};
+    for (int step = 0; step < 20; step++)
+        work_in(contexts[step % 2], 8);
+    REFUSED(try_read(control), CUPTIE_ECLOST, "several CUDA contexts");
+}
+
+SCENARIO(a_bound_set_keeps_its_context_beside_one_that_started_first, ANYWHERE)
+{
+    OK(cuptie_init());
+    STARTED(WARPS);
+    CUcontext other = new_context(0), own = new_context(0);
+    cuptie_control_t bound = STARTED(WARPS);
+    work_in(other, 16);
+    work_in(own, 800);
+    CHECK_EQUAL(value(bound), 800);
+}
+
+SCENARIO(a_process_that_arrives_after_a_device_reset_costs_no_count, FULL_SPEED)
+{
+    struct newcomer newcomer = new_newcomer();
+    set_up();
     cuptie_control_t control = STARTED(WARPS);
-    gpu_select(0);
     launch_warps(8);
     gpu_synchronize();
-    new_context(0);
-    launch_warps(800);
-    CHECK_EQUAL(value(control), 808);
+    reset_device(0);
+    newcomer_arrives(newcomer);
+    await_work(newcomer);
+    gpu_select(0);
+    launch_warps(16);
+    CHECK_EQUAL(value(control), 24);
+    dismiss(newcomer);
 }
 
 static void check_late_threads(const char *event, long long per_warp)

@@ -89,6 +89,32 @@ SCENARIO(with_scope_gpu_reads_after_no_work_of_ours_see_another_processes, FULL_
     CHECK(value(control) >= 8000 && value(control) % 8000 == 0);
 }
 
+static int lifeline[2];
+
+static void leave_a_child_behind(void)
+{
+    set_up();
+    STARTED(ALL_WARPS);
+    if (fork() == 0)
+        _exit(close(lifeline[1]) || read(lifeline[0], &(char){0}, 1));
+}
+
+SCENARIO(a_dead_readers_child_leaves_no_set_reading_zero, FULL_SPEED)
+{
+    require_auto();
+    OK(pipe(lifeline));
+    in_child(leave_a_child_behind);
+    set_up();
+    cuptie_control_t control = CREATED(ALL_WARPS);
+    /* The child may keep the driver from freeing the counters. */
+    if (cuptie_control_start(control) == CUPTIE_OK) {
+        launch_warps(8);
+        CHECK_EQUAL(value(control), 8);
+    } else {
+        CHECK(strstr(last_error(), "in use by another process"));
+    }
+}
+
 SCENARIO(scope_gpu_is_refused_where_a_zero_or_a_count_would_mislead, ANYWHERE)
 {
     cuptie_control_t control;

@@ -133,6 +133,7 @@ impl Request {
             request.events.insert(name.to_owned(), resolve(inventory, name)?);
             wanted.push(name.to_owned());
         }
+        inventory.check_scopes(request.events.values())?;
         if let Some(peaks) = Group::of_peaks_for(&request.groups.metrics())? {
             // Without such counters, rates are not checked.
             request.peaks = Selection::new(&[peaks], inventory).unwrap_or_default();

@@ -8,9 +8,15 @@ use crate::events::form::are_all_clocks;
 use crate::nvidia::cuda::Context;
 use crate::nvidia::cupti::callbacks;
 
+/// Each move of ranges to another context takes 0.3 s, so a program that alternates gets few.
+const MOST_MOVES: u32 = 8;
+
 impl Session {
     pub fn claim(&mut self, target: Target) -> Result<()> {
-        self.follows_work &= self.is_active();
+        if !self.is_active() {
+            (self.follows_work, self.moves) = (false, 0);
+        }
+        let is_bound = !target.is_awaited();
         let target = if self.is_active() { self.resolve(target) } else { target };
         if self.follows_work {
             self.retarget(target);
@@ -18,6 +24,7 @@ impl Session {
         self.check_claim(target)?;
         self.claim = Some(target);
         self.follows_work |= target.is_awaited() && self.is_sampling();
+        self.follows_work &= !is_bound;
         Ok(())
     }
 
@@ -46,15 +53,20 @@ impl Session {
         self.is_running() && self.hardware.as_ref().is_none_or(|held| held.awaits_launch)
     }
 
+    /// Whether nothing can be missed by counting only from the next launch on.
+    pub(super) fn can_await_launch(&self) -> bool {
+        let is_whole_gpu = self.wanted_options().sampling == Sampling::WholeGpu;
+        self.hardware.as_ref().is_some_and(|held| {
+            let can_sampler_wait =
+                callbacks::tenure().is_some() && !is_whole_gpu && !are_all_clocks(&held.metrics);
+            held.target.is_awaited() && (can_sampler_wait || !held.collector.is_sampler())
+        })
+    }
+
     /// Call before an interval begins. The sampler needs no context, but making one moves memory.
     pub(super) fn decide_whether_to_await_launch(&mut self) {
-        let is_whole_gpu = self.wanted_options().sampling == Sampling::WholeGpu;
-        if let Some(held) = &mut self.hardware {
-            let can_wait =
-                callbacks::tenure().is_some() && !is_whole_gpu && !are_all_clocks(&held.metrics);
-            held.awaits_launch =
-                held.target.is_awaited() && (can_wait || !held.collector.is_sampler());
-        }
+        let can_wait = self.can_await_launch();
+        self.hardware.iter_mut().for_each(|held| held.awaits_launch = can_wait);
     }
 
     /// Whether the active tallies count this process's work in any context that gets it.
@@ -96,10 +108,28 @@ impl Session {
     pub fn suspend(&mut self) -> Result<()> {
         if self.is_sampling() {
             self.follow_work();
+            self.vacated_in = callbacks::tenure();
             return Ok(());
         }
         self.claim = None;
         self.release()
+    }
+
+    /// Whether ranges may be set up again, in another context.
+    pub fn may_move(&mut self) -> bool {
+        self.moves += 1;
+        self.moves <= MOST_MOVES
+    }
+
+    /// For work that ranges cannot follow to another context.
+    pub fn miss_work(&mut self) {
+        let why = ErrorKind::DataLost.because(format!(
+            "the program works in several CUDA contexts of GPU {}, and the Range Profiler counts \
+             one at a time. Add the events while the context to count is current",
+            self.device
+        ));
+        let running = self.tallies.values_mut().filter(|tally| tally.is_running());
+        running.for_each(|tally| tally.cast_doubt(usize::MAX, || why.clone()));
     }
 
     /// Lets suspended or following tallies go on in the context that is about to get work.

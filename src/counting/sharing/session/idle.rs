@@ -42,7 +42,9 @@ impl Session {
             && !self.needs_auto_ranges(key)
             && self.claim == Some(target)
             && self.wanted_options().sampling != Sampling::WholeGpu
-            && self.hardware_that_serves(key).is_some_and(|held| held.target == target);
+            && self
+                .hardware_that_serves(key)
+                .is_some_and(|held| held.target == target && held.other_client.is_none());
         if can {
             self.tallies[key].phase = Phase::Running;
             self.enter_open_interval(key);

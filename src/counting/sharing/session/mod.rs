@@ -79,6 +79,10 @@ pub struct Session {
     claim: Option<Target>,
     /// The sampler's context is only a guess, or it has none: the next launch decides.
     follows_work: bool,
+    /// How often ranges have followed the work to another context, since the first start.
+    moves: u32,
+    /// The tenure of the subscriber slot in which the sampler's context last ended.
+    vacated_in: Option<u64>,
     /// The sampler is to make way, so the next set-up uses ranges.
     is_handing_over: bool,
     /// The context was destroyed under a live profiler. CUPTI cannot use this GPU again.
@@ -111,6 +115,8 @@ impl Session {
             hardware: None,
             claim: None,
             follows_work: false,
+            moves: 0,
+            vacated_in: None,
             is_handing_over: false,
             is_unusable: false,
             has_failed: false,

@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::{Hardware, Session};
 use crate::counting::backend::{Extent, Handover, Target, mps};
 use crate::error::{ErrorKind, Result};
+use crate::nvidia::cupti::callbacks;
 
 impl Hardware {
     pub(super) fn look_for_clients(&mut self) {
@@ -34,7 +35,8 @@ impl Session {
         let Some(held) = &mut self.hardware else { return Ok(()) };
         held.look_for_clients();
         held.collector.poll()?;
-        if held.awaits_launch && held.collector.handover().is_some() {
+        let has_no_work = held.awaits_launch || self.vacated_in == callbacks::tenure();
+        if has_no_work && held.collector.handover().is_some() && self.can_await_launch() {
             self.release()?;
             self.open(Target::Awaited(self.device), None, Extent::AnyWork)?;
             self.decide_whether_to_await_launch();

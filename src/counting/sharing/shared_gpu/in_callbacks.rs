@@ -89,13 +89,14 @@ impl SharedGpu {
     /// Whether a launch in the context at this address concerns `before_work_in`.
     pub fn minds_work_in(&self, address: usize) -> bool {
         self.awaits_context.load(Ordering::SeqCst)
-            || (self.samples_a_context.load(Ordering::SeqCst)
+            || (self.minds_other_contexts.load(Ordering::SeqCst)
                 && self.gate.context().is_some_and(|counted| counted != address))
     }
 
-    /// Goes on counting in this context if the last one is gone, or else keeps its work out.
+    /// Goes on counting in this context if no set is bound to another, or else keeps its work out.
     pub fn before_work_in(&'static self, context: Result<Context>) {
         let mut session = self.session.lock();
+        let is_elsewhere = session.target() != context.clone().ok().map(Target::Context);
         let is_free_to_move = session.is_sampling() && session.is_unbound();
         if session.is_suspended() || session.follows_work() || is_free_to_move {
             self.gate.watch(context.as_ref().ok().map(|context| context.address));
@@ -103,12 +104,23 @@ impl SharedGpu {
             let _ = self.operate(&mut session, |session| session.resume(context?));
             drop(session);
             let _ = self.wake_background_thread();
-        } else if session.is_sampling() && session.target() != context.ok().map(Target::Context) {
+        } else if is_elsewhere && session.is_unbound() {
+            let (may_move, arrivals) = (session.may_move(), self.gate.arrivals());
+            drop(session);
+            let has_left = may_move && self.with_idle_gpu(HANDOVER_WAIT, Session::suspend).is_ok();
+            if has_left {
+                self.before_work_in(context);
+            }
+            // Launches that the gate has held meanwhile go to the context that was left.
+            if !has_left || self.gate.arrivals() != arrivals {
+                self.session.lock().miss_work();
+            }
+        } else if is_elsewhere && session.is_sampling() {
             session.demand_handover();
             drop(session);
             if self.with_idle_gpu(HANDOVER_WAIT, Session::update).is_err_and(|it| it.is_conflict())
             {
-                self.samples_a_context.store(false, Ordering::SeqCst);
+                self.minds_other_contexts.store(false, Ordering::SeqCst);
                 warn_of_second_context(self.device);
             }
         }

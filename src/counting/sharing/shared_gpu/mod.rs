@@ -56,8 +56,8 @@ pub struct SharedGpu {
     /// Whether the next launch on this GPU decides which context is counted. It is a copy of the
     /// session's state, which every launch can afford to check.
     awaits_context: AtomicBool,
-    /// Whether the sampler counts for one context, as above.
-    samples_a_context: AtomicBool,
+    /// Whether a launch in another context than the counted one matters, as above.
+    minds_other_contexts: AtomicBool,
     /// Whether the session has a [`SideEffect`](super::session::SideEffect), as above.
     has_side_effect: AtomicBool,
     usage: Usage,
@@ -110,7 +110,7 @@ impl SharedGpu {
             access: Mutex::new(None),
             background: BackgroundThread::default(),
             awaits_context: AtomicBool::new(false),
-            samples_a_context: AtomicBool::new(false),
+            minds_other_contexts: AtomicBool::new(false),
             has_side_effect: AtomicBool::new(false),
             usage: Usage::default(),
             was_used: AtomicBool::new(false),
@@ -126,7 +126,8 @@ impl SharedGpu {
         let has_context = session.held_target().and_then(Target::context).is_some();
         let awaits_context = session.is_suspended() || session.follows_work();
         self.awaits_context.store(awaits_context, Ordering::SeqCst);
-        self.samples_a_context.store(session.is_sampling() && has_context, Ordering::SeqCst);
+        let minds_others = has_context && (session.is_sampling() || session.is_unbound());
+        self.minds_other_contexts.store(minds_others, Ordering::SeqCst);
         self.has_side_effect.store(session.side_effect().is_some(), Ordering::SeqCst);
     }
 

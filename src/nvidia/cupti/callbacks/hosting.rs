@@ -1,12 +1,13 @@
 //! Serves a tracer's calls of the callback API from our own subscription, as its guest.
 //!
-//! Each function returns `None` or false if the call is CUPTI's to answer.
+//! `subscribe` and `unsubscribe` return `None` or false if the call is CUPTI's to answer.
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::guest::{self, Selection};
 use super::slot::{self, CALLBACK, SLOT, Subscription};
+use crate::constants::CUptiResult;
 use crate::nvidia::sys::callbacks::CUpti_CallbackFunc;
 
 /// The subscription's handle while there is a guest.
@@ -29,13 +30,15 @@ pub fn subscribe(callback: CUpti_CallbackFunc, user_data: *mut c_void) -> Option
     Some(HANDLE.load(Ordering::SeqCst))
 }
 
-/// Notes what the guest wants, and keeps CUPTI from switching off what we may need. It takes no
-/// lock, as Score-P calls this around each of its own driver calls.
-pub fn switch(handle: usize, selection: Selection, is_on: bool) -> bool {
-    if is_guests(handle) {
+/// Notes what the guest wants, and keeps `call` from switching off what we may need. Both return
+/// CUPTI's status. It takes no lock, as Score-P calls this around each of its own driver calls.
+pub fn switch(handle: usize, selection: Selection, is_on: bool, call: impl FnOnce() -> u32) -> u32 {
+    let is_for_cupti = !is_guests(handle) || is_on || !selection.may_hold_ours();
+    let status = if is_for_cupti { call() } else { CUptiResult::CUPTI_SUCCESS.0 };
+    if is_guests(handle) && status == CUptiResult::CUPTI_SUCCESS.0 {
         guest::wish(selection, is_on);
     }
-    is_guests(handle) && !is_on && selection.may_hold_ours()
+    status
 }
 
 /// `disable_all` calls `cuptiEnableAllDomains` for the handle.

@@ -28,6 +28,7 @@ use crate::counting::runtime::Runtime;
 use crate::counting::sharing::{CaptureState, captures};
 use crate::error::{ErrorKind, Result};
 use crate::events::event::patches_kernels;
+use crate::events::name::{self, EventName};
 use crate::nvidia::cuda::{Context, refuse_host_function};
 use crate::nvidia::cupti::callbacks::Launch;
 use crate::nvidia::cupti::tracers::Need;
@@ -116,7 +117,8 @@ impl Stat {
         self.state.lock().notes.add(note.into());
     }
 
-    /// Under MPS a total is the whole GPU's, where the sampler can count that.
+    /// The clocks follow events with `:scope=gpu`. Under MPS a total is the whole GPU's, where the
+    /// sampler can count that.
     fn options_on(
         &self,
         inventory: &'static Inventory,
@@ -124,7 +126,12 @@ impl Stat {
         events: &[String],
     ) -> Options {
         let whole = Options { sampling: Sampling::WholeGpu, ..self.options };
-        if self.options.sampling != Sampling::UnlessBusy
+        let is_whole = |name: &String| {
+            EventName::parse(name).is_ok_and(|name| name.scope == Some(name::Scope::Gpu))
+        };
+        if self.options.sampling != Sampling::Never && events.iter().any(is_whole) {
+            return whole;
+        } else if self.options.sampling != Sampling::UnlessBusy
             || !mps::is_used(device)
             || EventList::of_all(inventory, events, device, whole).is_err()
         {
