@@ -11,6 +11,6 @@ class HostFunction(Case):
     program = Program("host_function", time_limit=10)
 
     @under(Mode("PAPI").with_variables(EVENT=f"cuda:::{WARPS}"))
-    def test_reads_are_refused_and_lose_nothing(self, run):
-        self.expect_equal("refused reads", run.figures.get("refusals"), ROUNDS)
+    def test_reads_have_the_work_before_them(self, run):
+        self.expect_equal("right reads", run.figures.get("right_reads"), ROUNDS)
         self.expect_equal("warps at the stop", run.figures.get("count"), ROUNDS * WARPS_A_ROUND)

@@ -5,7 +5,7 @@
 
 constexpr int ROUNDS = 10, BLOCKS = 100, THREADS = 256;
 
-int set = PAPI_NULL, calls, refusals;
+int set = PAPI_NULL, calls, right_reads;
 
 extern "C" __global__ void between_reads(unsigned *tally) { count_launch(tally); }
 
@@ -13,8 +13,8 @@ void CUDART_CB read_set(void *)
 {
     long long value;
     calls++;
-    if (set != PAPI_NULL && PAPI_read(set, &value) < 0)
-        refusals++;
+    // The stream runs no later kernel before this function returns.
+    right_reads += set != PAPI_NULL && PAPI_read(set, &value) == PAPI_OK && value == calls * BLOCKS * THREADS / 32;
 }
 
 int main()
@@ -41,7 +41,7 @@ int main()
         long long value;
         CHECK(PAPI_stop(set, &value));
         figure("count", value);
-        figure("refusals", refusals);
+        figure("right_reads", right_reads);
     }
     printf("%u kernels, %d host functions\n", *tally, calls);
     main_ends();
