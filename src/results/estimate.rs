@@ -70,6 +70,11 @@ impl Estimate {
         self.uncertainty > TOLERABLE_UNCERTAINTY * value.abs()
     }
 
+    /// Whether the value leaves out much of its work.
+    pub fn is_partial(&self) -> bool {
+        self.left_out > TOLERABLE_LEFT_OUT
+    }
+
     /// As `is_rough`, for a figure that is shown with this unit.
     pub fn looks_rough(&self, value: f64, unit: &str) -> bool {
         let is_percentage = matches!(unit, "%" | "percent");
@@ -117,7 +122,7 @@ impl Entry {
     /// Whether it has a value that leaves out much of its work.
     pub fn has_partial_value(&self) -> bool {
         let mut estimates = self.values.keys().filter_map(|name| self.estimates.get(name));
-        estimates.any(|estimate| estimate.left_out > TOLERABLE_LEFT_OUT)
+        estimates.any(Estimate::is_partial)
     }
 }
 

@@ -313,6 +313,26 @@ fn kernels_land_on_their_side_of_the_roofline() {
 }
 
 #[test]
+fn a_point_or_a_change_that_rests_on_a_rough_estimate_shows_it() {
+    let estimated = |name, uncertainty: f64, left_out: f64| {
+        let mut kernel = kernel(name, 1.0, 1e11, 2e11);
+        kernel["estimates"] = json!({"dram_bytes":
+            {"measured": 2, "launches": 10, "uncertainty": uncertainty, "left_out": left_out}});
+        kernel
+    };
+    let kernels =
+        json!([estimated("a", 1e9, 0.0), estimated("b", 1e11, 0.0), estimated("c", 0.0, 0.5)]);
+    let job = Job::of([rank_file(0, kernels.clone()), rank_file(1, kernels)]);
+    let report = job.json();
+    let points = report["rooflines"][0]["points"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(points.iter().map(|point| &point["is_rough"])), [false, true, true]);
+    assert_has(&job.page(), &["rests on a rough estimate", "~~memory"]);
+    let diff = text(&mut job.report(&["--diff", "--full"]), 0);
+    let bytes = diff.lines().filter(|line| line.contains("dram_bytes"));
+    assert_eq!(Vec::from_iter(bytes.map(|line| line.matches("~~").count())), [0, 3, 3], "{diff}");
+}
+
+#[test]
 fn a_missing_count_leaves_only_points_that_it_cannot_outweigh() {
     let partial = |name, flops| {
         let mut kernel = kernel(name, 1.0, flops, 1e10);

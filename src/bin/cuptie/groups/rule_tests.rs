@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cuptie::command_support::{Entry, Limit, Scope, Verdict};
+use cuptie::command_support::{Entry, Estimate, Limit, Scope, Verdict};
 
 use super::*;
 
@@ -139,6 +139,25 @@ fn limits() -> &'static Selection {
         Selection::new(&[file::built_in("limits").unwrap()], &|_: &str| true).unwrap()
     });
     &LIMITS
+}
+
+#[test]
+fn no_verdict_rests_on_a_rough_estimate() {
+    let kernel = triad(4.0);
+    let counts = limits().events().into_iter().map(|it| (it.to_owned(), kernel.count(it)));
+    let seconds = Some(kernel.seconds());
+    let counted = Entry::new(Scope::Kernel, "kernel".into(), CALLS, seconds, counts.collect());
+    let entry = Entry { values: limits().evaluate(&counted), ..counted };
+    let with_spread = |name: &str, share: f64| {
+        let (mut entry, mut estimate) = (entry.clone(), Estimate::default());
+        estimate.uncertainty = share * entry.values[name];
+        entry.estimates.insert(name.into(), estimate);
+        limits().judge(&entry, "GH100").unwrap()
+    };
+    assert_eq!(with_spread("dram_utilization", 0.1).limit, Some(Limit::Bandwidth));
+    assert_eq!(with_spread("occupancy", 0.3).limit, Some(Limit::Bandwidth));
+    let withheld = with_spread("dram_utilization", 0.9);
+    assert!(withheld.limit.is_none() && withheld.evidence.contains("depends on dram_utilization"));
 }
 
 #[test]

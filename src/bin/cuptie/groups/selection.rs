@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cuptie::command_support::{Entry, GRAPH, Inventory, Metric, Scope, Verdict};
+use cuptie::command_support::{Entry, Estimate, GRAPH, Inventory, Metric, Scope, Verdict};
 
 use super::chips::Chips;
 use super::rule::{self, Rule};
@@ -212,11 +212,27 @@ impl Selection {
         if entry.name == GRAPH || entry.name.ends_with(" (the rest)") {
             return Some(Verdict::none("Its figures are those of several kernels."));
         }
-        Some(rule::judge(&self.rules, chip, &|name| match name {
-            SECONDS => entry.seconds,
-            CALLS => Some(entry.calls as f64),
-            _ => entry.value(name),
-        }))
+        let judge = |moved: Option<(&str, f64)>| {
+            rule::judge(&self.rules, chip, &|name| match (name, moved) {
+                (SECONDS, _) => entry.seconds,
+                (CALLS, _) => Some(entry.calls as f64),
+                (_, Some((moved, value))) if moved == name => Some(value),
+                _ => entry.value(name),
+            })
+        };
+        let verdict = judge(None);
+        let decides = |&(name, estimate): &(&String, &Estimate)| {
+            entry.value(name).filter(|&value| estimate.is_rough(value)).is_some_and(|value| {
+                let ends = [(value - estimate.uncertainty).max(0.0), value + estimate.uncertainty];
+                ends.into_iter().any(|end| judge(Some((name, end))).limit != verdict.limit)
+            })
+        };
+        Some(match entry.estimates.iter().find(decides).filter(|_| verdict.limit.is_some()) {
+            Some((name, _)) => Verdict::none(format!(
+                "Its limit depends on {name}, whose estimate is too rough; --rerun measures it."
+            )),
+            None => verdict,
+        })
     }
 
     /// Computes the metrics from counts keyed by [`Self::events`], except those that lack an input.

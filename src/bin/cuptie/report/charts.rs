@@ -40,6 +40,8 @@ fn lettering(size: u32) -> TextStyle<'static> {
     ("sans-serif", size).into_font().color(&INK)
 }
 
+const ROUGH_OPACITY: f64 = 0.45;
+
 /// Each point is labelled with its number, and sized by its time.
 pub fn roofline(bandwidth: f64, roofs: &[&Roof], points: &[(usize, &Point)]) -> Result<String> {
     let placed = points.iter().filter_map(|&(number, point)| {
@@ -96,7 +98,8 @@ pub fn roofline(bandwidth: f64, roofs: &[&Roof], points: &[(usize, &Point)]) -> 
         }
         for ((number, point, _), &Marker { centre, radius, .. }) in placed.zip(&markers) {
             area.draw(&Circle::new(centre, radius + 1, WHITE.filled()))?;
-            area.draw(&Circle::new(centre, radius, color(point.precision).filled()))?;
+            let opacity = if point.is_rough { ROUGH_OPACITY } else { 1.0 };
+            area.draw(&Circle::new(centre, radius, color(point.precision).mix(opacity).filled()))?;
             area.draw(&Text::new(number.to_string(), (centre.0, centre.1 + 1), digits.clone()))?;
         }
         area.present()?;

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use cuptie::command_support::{Format, Metric, Number, Scope, printable, readable};
+use cuptie::command_support::{Estimate, Format, Metric, Number, Scope, printable, readable};
 use serde_json::Value;
 
 use super::grid::{self, ABSENT, Figures, duration, tenths};
 use super::merge::{Merged, MergedEntry};
 use super::overview::{SUMS_AND_MEANS, in_full};
+use super::summary::ROUGH;
 use super::summary::Summary;
 use super::view::{Key, Room, Section, View, hidden_entries};
 use super::{names, print, reader, table};
@@ -138,21 +139,29 @@ impl Diff {
     }
 
     /// `None` for an exact figure.
-    fn uncertainties(&self, pair: &Pair, key: Key) -> Both<f64> {
+    fn estimates(&self, pair: &Pair, key: Key) -> Both<(Estimate, &Metric)> {
         [0, 1].map(|side| {
             let mut metrics = self.runs[side].metrics.iter().enumerate();
             let (index, metric) = metrics.find(|(_, it)| key == Key::Metric(&it.name))?;
             let estimate = pair.entries[side]?.estimate(index, metric.additive)?;
-            self.figures(pair, key)[side].and(Some(estimate.uncertainty))
+            self.figures(pair, key)[side].and(Some((estimate, metric)))
+        })
+    }
+
+    fn marks(&self, pair: &Pair, key: Key) -> [&'static str; 2] {
+        let (figures, estimates) = (self.figures(pair, key), self.estimates(pair, key));
+        [0, 1].map(|side| match estimates[side].zip(figures[side]) {
+            Some(((it, metric), figure)) if it.looks_rough(figure, &metric.unit) => ROUGH,
+            Some(((it, _), _)) if it.is_partial() => ROUGH,
+            Some(_) => "~",
+            None => "",
         })
     }
 
     fn texts(&self, pair: &Pair, key: Key, format: fn(f64) -> String) -> [String; 2] {
-        let (figures, uncertainties) = (self.figures(pair, key), self.uncertainties(pair, key));
-        [0, 1].map(|side| {
-            let mark = if uncertainties[side].is_some() { "~" } else { "" };
-            figures[side].map_or(ABSENT.into(), |figure| format!("{mark}{}", format(figure)))
-        })
+        let (figures, marks) = (self.figures(pair, key), self.marks(pair, key));
+        let text = |side: usize| Some(format!("{}{}", marks[side], format(figures[side]?)));
+        [0, 1].map(|side| text(side).unwrap_or(ABSENT.into()))
     }
 
     /// The name, the unit and the key of everything that either run has measured.
@@ -175,7 +184,8 @@ impl Diff {
         for pair in self.pairs() {
             for (metric, unit, key) in self.quantities(&pair) {
                 let figures = self.figures(&pair, key);
-                let [old_spread, new_spread] = self.uncertainties(&pair, key).map(number);
+                let spreads = self.estimates(&pair, key).map(|it| Some(it?.0.uncertainty));
+                let [old_spread, new_spread] = spreads.map(number);
                 let texts = [pair.scope.into(), pair.name, metric, unit];
                 let [scope, name, metric, unit] = texts.map(Value::from);
                 let [old, new, change] = [figures[0], figures[1], change(figures)].map(number);
@@ -229,6 +239,7 @@ impl Diff {
             self.sums("In all", pairs.iter()).filter(|_| adds_up),
             self.sums("In the entries that both have", shared).filter(|_| adds_up && has_unshared),
             self.runs.iter().any(|run| run.members.len() > 1).then(|| SUMS_AND_MEANS.into()),
+            table.contains(ROUGH).then(|| format!("{ROUGH} marks a rough estimate.")),
             hidden,
             dropped,
             in_full(measured.len() - main.len(), shown.iter().map(|pair| pair.name), &table),
@@ -286,13 +297,9 @@ impl Diff {
     fn block(&self, pair: &Pair) -> String {
         let row = |(name, unit, key): (&str, &str, Key)| {
             let [old, new] = self.texts(pair, key, readable);
-            vec![
-                printable(name),
-                printable(unit),
-                old,
-                new,
-                change_text(self.figures(pair, key)).unwrap_or_default(),
-            ]
+            let mark = if self.marks(pair, key).contains(&ROUGH) { ROUGH } else { "" };
+            let change = change_text(self.figures(pair, key)).map(|text| format!("{mark}{text}"));
+            vec![printable(name), printable(unit), old, new, change.unwrap_or_default()]
         };
         let (title, rows) =
             (pair.scope.title(pair.name), self.quantities(pair).into_iter().map(row));

@@ -12,7 +12,7 @@ use super::print::{
     self, LINE_HEADINGS, LINE_NUMBERS, POINT_HEADINGS, POINT_NUMBERS, line_cells, percent,
 };
 use super::roofline::{Roof, Roofline, Unplaced};
-use super::summary::{EntrySummary, Summary};
+use super::summary::{EntrySummary, ROUGH, Summary};
 use super::{activity, charts, names, source};
 use crate::Result;
 
@@ -184,6 +184,9 @@ fn roofline(roofline: &Roofline, names: &ShortNames) -> Result<Markup> {
                  below its roof is held back by something else, such as latency or idle time. A \
                  disc's area follows its time, down to a least size. Where discs would overlap, a \
                  line leads to the true place."
+                @if points.iter().any(|(_, point)| point.is_rough) {
+                    " A pale disc, with " (ROUGH) " before its figures, rests on a rough estimate."
+                }
             }
             ul.legend {
                 li { i {} "DRAM " b { (readable(roofline.peak_gb_per_second)) " GB/s" } }

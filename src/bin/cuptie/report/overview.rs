@@ -195,6 +195,7 @@ impl<'a> Overview<'a> {
             self.column("roof", |row| point(row).map(roof)),
             self.column("of_roof", |row| {
                 let mark = if row.entry.estimates.is_empty() { "" } else { "~" };
+                let mark = if point(row)?.is_rough { ROUGH } else { mark };
                 Some(format!("{mark}{}%", tenths(point(row)?.percent_of_roof)))
             }),
         ]

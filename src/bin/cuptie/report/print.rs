@@ -3,7 +3,7 @@
 use cuptie::command_support::{Estimate, Number, csv_rows, csv_text, printable, readable};
 
 use super::roofline::Point;
-use super::summary::{EntrySummary, Line, Summary};
+use super::summary::{EntrySummary, Line, ROUGH, Summary};
 use super::verdicts;
 use crate::Result;
 use crate::ranks::abridged;
@@ -62,13 +62,14 @@ pub fn line_cells(line: &Line, all_processes: usize, number: fn(f64) -> String) 
 }
 
 pub fn point_cells(point: &Point) -> Vec<String> {
+    let marked = |text: String| if point.is_rough { format!("{ROUGH}{text}") } else { text };
     vec![
         point.scope.title(point.name),
         point.precision.into(),
-        point.flop_per_byte.map_or("no DRAM bytes".into(), readable),
-        readable(point.gflop_per_second),
-        point.bound_by.into(),
-        percent(point.percent_of_roof),
+        marked(point.flop_per_byte.map_or("no DRAM bytes".into(), readable)),
+        marked(readable(point.gflop_per_second)),
+        marked(point.bound_by.into()),
+        marked(percent(point.percent_of_roof)),
     ]
 }
 

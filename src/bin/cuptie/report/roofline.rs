@@ -68,6 +68,8 @@ pub struct Point<'a> {
     pub gflop_per_second: f64,
     pub bound_by: &'static str,
     pub percent_of_roof: f64,
+    /// Its operations or bytes are an estimate that is uncertain, or leaves out much.
+    pub is_rough: bool,
     /// Summed over the model's processes.
     #[serde(skip)]
     pub seconds: f64,
@@ -79,6 +81,7 @@ struct Work {
     flops: f64,
     bytes: f64,
     seconds: f64,
+    is_rough: bool,
 }
 
 /// The processes that ran on one model of GPU.
@@ -161,6 +164,7 @@ impl<'a> Model<'a> {
                     gflop_per_second: rate,
                     bound_by: if intensity * bandwidth < peak { "memory" } else { "arithmetic" },
                     percent_of_roof: 100.0 * rate / peak.min(intensity * bandwidth),
+                    is_rough: work.is_rough,
                     seconds: work.seconds,
                 });
             }
@@ -241,7 +245,14 @@ impl<'a> Model<'a> {
     fn work(&self, entry: &MergedEntry, flops_name: &str) -> Option<Work> {
         let flops = self.merged.column(entry, flops_name, "FLOP")?;
         let bytes = self.merged.column(entry, "dram_bytes", "byte")?;
-        let mut work = Work::default();
+        let is_rough = |name: &str, column: &Column| {
+            let place = self.merged.metrics.iter().position(|metric| metric.name == name);
+            let sum = column.samples().iter().map(|sample| sample.1).sum();
+            let estimate = place.and_then(|place| entry.estimate(place, true));
+            estimate.is_some_and(|it| it.is_rough(sum) || it.is_partial())
+        };
+        let is_rough = is_rough(flops_name, flops) || is_rough("dram_bytes", bytes);
+        let mut work = Work { is_rough, ..Work::default() };
         for (member, flops) in self.own(flops.samples()) {
             if let (Some(bytes), Some(seconds)) = (bytes.get(member), entry.seconds.get(member)) {
                 work.flops += flops;
