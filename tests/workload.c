@@ -255,6 +255,21 @@ static void meet(void)
     fail_after_a_hang(began);
 }
 
+/* A kernel polls a flag that the host sets once the launch has returned. */
+static void release_from_the_host(void)
+{
+    CUdeviceptr flag;
+    CUstream stream;
+    time_t began = time(NULL);
+    DRIVER(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    DRIVER(cuMemAlloc, &flag, sizeof(int));
+    DRIVER(cuMemsetD32, flag, 0, 1);
+    gpu_synchronize();
+    gpu_launch("wait_for_flag", 1, 1, stream, (void *[]){&flag, &hang_nanoseconds});
+    DRIVER(cuMemsetD32, flag, 1, 1);
+    fail_after_a_hang(began);
+}
+
 static void end_range(void *range)
 {
     nvtxRangeEnd(*(nvtxRangeId_t *)range);
@@ -356,6 +371,7 @@ static void take_step(const char *step, const char *text, int number)
     ON("ahead") stay_ahead(number, 0);
     ON("across") stay_ahead(number, 1);
     ON("meet") meet();
+    ON("polled") release_from_the_host();
     ON("tracer") call_tracer(text);
     ON("pages") move_pages();
     ON("wait") gpu_synchronize();

@@ -40,6 +40,12 @@ class Waits(StatCase):
             entries = self.stat(f"-e {WARPS} {options}", "gpu:0 meet", **TWO_GPUS)
             self.assertEqual([entry["values"][WARPS] for entry in entries.values()], [1, 1])
 
+    @needs_simulator
+    def test_a_counted_launch_returns_while_its_kernel_waits_for_the_host(self):
+        entries = self.stat(f"-e {WARPS} --per-kernel", "gpu:0 polled fma32:2 polled")
+        counted = {name: (it["calls"], it["values"][WARPS]) for name, it in entries.items()}
+        self.assertEqual(counted, {"wait_for_flag": (2, 2), "fma32": (1, 2 * WARPS_PER_BLOCK)})
+
     def test_a_range_may_end_in_a_host_function(self):
         counted = self.blocks("--regions", "gpu:0 open:r fma32:3 close-later wait fma32:8")
         self.assertEqual((counted, self.notes), ({"r": (1, 3)}, ""))

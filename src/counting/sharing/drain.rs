@@ -9,6 +9,7 @@ use super::wait_limit::WaitLimit;
 use super::{passage, value_waits, watchdog};
 use crate::error::{Error, ErrorKind, Result};
 use crate::nvidia::cuda::{Context, Current};
+use crate::os::thread;
 
 /// How long launches and captures are first held while the GPU drains. A running kernel may need
 /// one of them, so they are then let through, and the next try holds them twice as long.
@@ -152,7 +153,8 @@ fn poll_until(deadline: Instant, is_done: impl Fn() -> Result<bool>) -> Result<b
         if Instant::now() >= deadline {
             return Ok(false);
         }
-        sleep(POLL_EVERY);
+        // The program's thread spins, as it would in the driver's own wait.
+        if thread::is_ours() { sleep(POLL_EVERY) } else { std::thread::yield_now() }
     }
     Ok(true)
 }

@@ -59,6 +59,10 @@ pub fn is_active(device: usize) -> bool {
     shared_gpu(device).is_ok_and(|gpu| gpu.session.lock().is_active())
 }
 
+pub fn is_sampling(device: usize) -> bool {
+    shared_gpu(device).is_ok_and(|gpu| gpu.session.lock().is_sampling())
+}
+
 /// Whether any GPU is set up for counting.
 pub fn is_counting() -> bool {
     shared_gpus().iter().any(|gpu| gpu.session.lock().is_wanted())

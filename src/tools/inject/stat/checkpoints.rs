@@ -61,7 +61,8 @@ impl Stat {
         let gpu = self.gpus.get(device).expect("it has a thread for checkpoints");
         let mut gpu = gpu.try_lock_for(timeout).ok_or(Housekeeping::GpuIsBusy)?;
         // A kernel is being launched: its call is recorded, but its counts are not in yet.
-        if self.scope == Scope::Kernel && !gpu.open_entries().is_empty() {
+        let has_returned = self.state.lock().unfinished.iter().any(|it| it.device == device);
+        if self.scope == Scope::Kernel && !gpu.open_entries().is_empty() && !has_returned {
             drop(gpu);
             std::thread::sleep(Duration::from_micros(200));
             return Err(Housekeeping::GpuIsBusy);

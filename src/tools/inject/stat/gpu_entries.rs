@@ -151,6 +151,10 @@ impl GpuEntries {
         }
     }
 
+    pub fn is_open(&self, name: &str) -> bool {
+        self.open.contains_key(name)
+    }
+
     pub fn open_entries(&self) -> Vec<usize> {
         self.ledger.open_indices().collect()
     }

@@ -14,6 +14,7 @@ mod saving;
 mod state;
 
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -25,7 +26,7 @@ use crate::counting::backend::{Options, Sampling, mps};
 use crate::counting::hooks::{self, Observer};
 use crate::counting::inventory::Inventory;
 use crate::counting::runtime::Runtime;
-use crate::counting::sharing::{CaptureState, captures};
+use crate::counting::sharing::{self, CaptureState, WaitLimit, captures};
 use crate::error::{ErrorKind, Result};
 use crate::events::event::patches_kernels;
 use crate::events::name::{self, EventName};
@@ -33,7 +34,7 @@ use crate::nvidia::cuda::{Context, refuse_host_function};
 use crate::nvidia::cupti::callbacks::Launch;
 use crate::nvidia::cupti::tracers::Need;
 use crate::results::Scope;
-use crate::tools::ledger::{EventList, Handover, Notes, PerGpu};
+use crate::tools::ledger::{EventList, GRAPH, Handover, Notes, PerGpu};
 use gpu_entries::{Calls, GpuEntries};
 use kernels::KernelFilter;
 pub use multiplexed::MultiplexedStat;
@@ -47,6 +48,9 @@ const TRACED: &str = "the program started a CUPTI tracer of its own, which adds 
                       the kernels that it traces. Later copies are not timed";
 const TOTAL_WITHOUT_SLOT: &str = "the program's own tracer took CUPTI's subscriber slot, so GPUs \
                                   and contexts that it began to use later are left out";
+
+/// How long a launch waits for its counted kernel, which may be waiting for the host.
+const LAUNCH_WAIT: WaitLimit = WaitLimit::Limited(Duration::from_millis(100));
 
 pub struct Stat {
     this: Weak<Self>,
@@ -220,7 +224,28 @@ impl Stat {
         self.assign_records(gpu, context.device, correlation);
         let mut state = self.state.lock();
         state.kernels.note_counted(name);
-        state.counted.insert(correlation, context.device);
+        state.counted.insert(correlation, context);
+    }
+
+    fn end_kernel(&self, device: usize) {
+        self.close_in(device, |gpu| gpu.close_all_but(&Calls::new()));
+        if self.records_launches {
+            self.process_records(Ok(()));
+        }
+    }
+
+    /// Waits for the counted kernel that is still running on the caller's GPU, if there is one.
+    fn end_unfinished_kernel(&self) {
+        if let Some(device) = self.device_with_unfinished_kernel() {
+            self.end_kernel(device);
+            self.state.lock().unfinished.retain(|context| context.device != device);
+        }
+    }
+
+    fn device_with_unfinished_kernel(&self) -> Option<usize> {
+        let unfinished = self.state.lock().unfinished.clone();
+        let device = unfinished.first().and_then(|_| Context::current().ok()?)?.device;
+        unfinished.iter().any(|context| context.device == device).then_some(device)
     }
 
     /// Runs `close` on a GPU's entries, and offers a checkpoint if that waited for the GPU.
@@ -293,6 +318,7 @@ impl Observer for Stat {
     }
 
     fn launch_begins(&self, launch: &Launch) {
+        self.end_unfinished_kernel();
         self.offer_checkpoint_after_pause(launch);
         let mut state = self.state.lock();
         state.under_way += 1;
@@ -335,15 +361,25 @@ impl Observer for Stat {
         state.end_launch();
         let counted = state.counted.remove(&correlation);
         drop(state);
-        if let Some(device) = counted {
-            self.close_in(device, |gpu| gpu.close_all_but(&Calls::new()));
-            if self.records_launches {
-                self.process_records(Ok(()));
+        if let Some(context) = counted {
+            // Only for a sampled kernel is the time until a later end left out of its values.
+            let may_end_later = sharing::is_sampling(context.device)
+                && self.gpus.get(context.device).is_some_and(|gpu| !gpu.lock().is_open(GRAPH));
+            match may_end_later.then(|| sharing::drain([context.address], LAUNCH_WAIT)) {
+                Some(Err(error)) if error.kind == ErrorKind::GpuBusy => {
+                    self.state.lock().unfinished.push(context);
+                }
+                _ => self.end_kernel(context.device),
             }
         }
         if self.scope == Scope::Kernel {
             self.state.lock().start_host_clock();
         }
+    }
+
+    fn capture_begins(&self, register: &dyn Fn()) {
+        self.end_unfinished_kernel();
+        register();
     }
 
     fn context_ends(&self, context: usize) {

@@ -29,8 +29,10 @@ pub struct State {
     /// Contexts that already count exactly the open ranges, so a launch there has nothing to do.
     pub ready: Vec<Context>,
     pub kernels: KernelFilter,
-    /// The GPU of each launch that `--per-kernel` is counting, by correlation id.
-    pub counted: BTreeMap<u32, usize>,
+    /// The context of each launch that `--per-kernel` is counting, by correlation id.
+    pub counted: BTreeMap<u32, Context>,
+    /// The contexts whose counted kernel outlasted its launch, and so has an open call.
+    pub unfinished: Vec<Context>,
     /// Launch calls that have not returned.
     pub under_way: usize,
     /// When the latest launch call returned.
@@ -85,8 +87,12 @@ impl State {
 
     /// Call as a launch returns.
     pub fn start_host_clock(&mut self) {
-        // Before the first kernel, the program is still setting up.
-        if self.is_on && self.is_between_launches() && self.work.launches > 0 {
+        // Before the first kernel, the program is still setting up. Beside one, the GPU is busy.
+        if self.is_on
+            && self.is_between_launches()
+            && self.work.launches > 0
+            && self.unfinished.is_empty()
+        {
             self.meter.start_host_clock();
         }
     }
