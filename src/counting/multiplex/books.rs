@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::book::{Account, Book};
 use super::schedule::{Budget, Choice};
 use crate::error::Error;
+use crate::nvidia::cupti::activity::Overlaps;
 
 /// CUPTI delivers times by the thousand, which in a short run is too late to show a change in a
 /// kernel's work. So from this many launches on, they are fetched whenever the launches have doubled.
@@ -38,6 +39,7 @@ pub struct Books {
     pub has_waiting_kernel: bool,
     /// Nothing is measured until then, as the GPUs could not be waited for.
     pub resting_until: Option<Instant>,
+    pub overlaps: Overlaps,
     /// Why launches have gone unseen or untimed.
     pub loss: Option<Error>,
 }
@@ -56,6 +58,7 @@ impl Books {
             times_due_at: FIRST_TIME_CHECK,
             has_waiting_kernel: false,
             resting_until: None,
+            overlaps: Overlaps::default(),
             loss: None,
         }
     }

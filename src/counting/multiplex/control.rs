@@ -14,6 +14,9 @@ use crate::logging::{warn_once, warn_once_of};
 use crate::os::process;
 use crate::results::{Estimate, TOLERABLE_LEFT_OUT};
 
+/// PAPI has no error bars, so a larger share of a value gets a warning.
+const TOLERABLE_ERROR: f64 = 0.1;
+
 pub struct MultiplexedControl {
     inventory: &'static Inventory,
     pub events: Vec<Event>,
@@ -210,7 +213,7 @@ impl MultiplexedControl {
         }
         let mut readings = self.readings()?.iter().zip(&self.events);
         if let Some(((value, estimate), event)) =
-            readings.find(|((value, it), _)| it.is_rough(*value))
+            readings.find(|((value, it), _)| it.uncertainty > TOLERABLE_ERROR * value.abs())
         {
             static WARNING: std::sync::Once = std::sync::Once::new();
             WARNING.call_once(|| {

@@ -218,7 +218,8 @@ impl Multiplexer {
         }
         records.sort_by_key(|record| record.start);
         let mut books = self.books.lock();
-        for record in &records {
+        for record in &mut records {
+            books.overlaps.trim(record);
             let gpu = record.activity.stream().and_then(|it| books.gpus.get_mut(&it.device));
             gpu.into_iter().for_each(|gpu| gpu.book.add_record(record, &self.exclusions));
         }

@@ -164,7 +164,9 @@ impl Book {
                 Combination::Sum => samples.sum(population),
                 Combination::MeanOverTime | Combination::Mean => samples.ratio(population),
             };
-            let term = term?.scaled(*weight);
+            // No counter is negative, though a line through the samples can be.
+            let term =
+                term.map(|it| Prediction { value: it.value.max(0.0), ..it })?.scaled(*weight);
             left_out = samples.left_out(population).max(left_out);
             // The terms come from the same launches, so their errors go together.
             sum = Prediction { noise: sum.noise + term.noise, ..sum.plus(term) };

@@ -1,5 +1,6 @@
 //! CUPTI's records of what the GPU did, and when.
 
+mod overlap;
 mod record;
 pub mod serial;
 
@@ -8,6 +9,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+pub use overlap::Overlaps;
 use parking_lot::{Condvar, Mutex, RwLock};
 pub use record::*;
 

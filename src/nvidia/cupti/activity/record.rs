@@ -73,7 +73,7 @@ pub struct Stream {
     pub id: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Kernel {
     /// Mangled.
     pub symbol: &'static CStr,

@@ -7,7 +7,7 @@ use super::names::Names;
 use super::piece::Piece;
 use crate::constants::{CUpti_ActivityKind as Kind, CUptiResult};
 use crate::error::{ErrorKind, Result};
-use crate::nvidia::cupti::activity::{Activity, Tracing};
+use crate::nvidia::cupti::activity::{Activity, Overlaps, Tracing};
 use crate::tools::inject::clock;
 use crate::tools::inject::job::Outcome;
 use crate::tools::inject::mailbox::Outbox;
@@ -34,6 +34,7 @@ pub struct Writer {
     pub launches: u64,
     pub dropped: u64,
     unfinished: u64,
+    overlaps: Overlaps,
 }
 
 struct Output {
@@ -54,6 +55,7 @@ impl Writer {
             launches: 0,
             dropped: 0,
             unfinished: 0,
+            overlaps: Overlaps::default(),
         }
     }
 
@@ -115,6 +117,7 @@ impl Writer {
                 (record.start, record.end) =
                     (clock::from_cupti(record.start), clock::from_cupti(record.end));
                 names.correct(&mut record);
+                self.overlaps.trim(&mut record);
                 if record.end == 0 && record.activity.stream().is_some() {
                     self.unfinished += 1;
                 } else {
