@@ -328,7 +328,7 @@ fn a_point_or_a_change_that_rests_on_a_rough_estimate_shows_it() {
     assert_eq!(Vec::from_iter(points.iter().map(|point| &point["is_rough"])), [false, true, true]);
     assert_has(&job.page(), &["rests on a rough estimate", "~~memory"]);
     let diff = text(&mut job.report(&["--diff", "--full"]), 0);
-    let bytes = diff.lines().filter(|line| line.contains("dram_bytes"));
+    let bytes = diff.lines().filter(|line| line.starts_with("  dram_bytes"));
     assert_eq!(Vec::from_iter(bytes.map(|line| line.matches("~~").count())), [0, 3, 3], "{diff}");
 }
 

@@ -142,7 +142,7 @@ fn limits() -> &'static Selection {
 }
 
 #[test]
-fn no_verdict_rests_on_a_rough_estimate() {
+fn a_verdict_says_when_a_rough_estimate_decides_it() {
     let kernel = triad(4.0);
     let counts = limits().events().into_iter().map(|it| (it.to_owned(), kernel.count(it)));
     let seconds = Some(kernel.seconds());
@@ -152,12 +152,12 @@ fn no_verdict_rests_on_a_rough_estimate() {
         let (mut entry, mut estimate) = (entry.clone(), Estimate::default());
         estimate.uncertainty = share * entry.values[name];
         entry.estimates.insert(name.into(), estimate);
-        limits().judge(&entry, "GH100").unwrap()
+        let verdict = limits().judge(&entry, "GH100").unwrap();
+        assert_eq!(verdict.limit, Some(Limit::Bandwidth));
+        verdict.evidence.contains(&format!("rough estimate of {name}"))
     };
-    assert_eq!(with_spread("dram_utilization", 0.1).limit, Some(Limit::Bandwidth));
-    assert_eq!(with_spread("occupancy", 0.3).limit, Some(Limit::Bandwidth));
-    let withheld = with_spread("dram_utilization", 0.9);
-    assert!(withheld.limit.is_none() && withheld.evidence.contains("depends on dram_utilization"));
+    assert!(!with_spread("dram_utilization", 0.1) && !with_spread("occupancy", 0.3));
+    assert!(with_spread("dram_utilization", 0.9));
 }
 
 #[test]

@@ -220,19 +220,18 @@ impl Selection {
                 _ => entry.value(name),
             })
         };
-        let verdict = judge(None);
+        let mut verdict = judge(None);
         let decides = |&(name, estimate): &(&String, &Estimate)| {
             entry.value(name).filter(|&value| estimate.is_rough(value)).is_some_and(|value| {
                 let ends = [(value - estimate.uncertainty).max(0.0), value + estimate.uncertainty];
                 ends.into_iter().any(|end| judge(Some((name, end))).limit != verdict.limit)
             })
         };
-        Some(match entry.estimates.iter().find(decides).filter(|_| verdict.limit.is_some()) {
-            Some((name, _)) => Verdict::none(format!(
-                "Its limit depends on {name}, whose estimate is too rough; --rerun measures it."
-            )),
-            None => verdict,
-        })
+        let rough = entry.estimates.iter().find(decides).filter(|_| verdict.limit.is_some());
+        if let Some((name, _)) = rough {
+            verdict.evidence += &format!(" This rests on a rough estimate of {name}.");
+        }
+        Some(verdict)
     }
 
     /// Computes the metrics from counts keyed by [`Self::events`], except those that lack an input.
