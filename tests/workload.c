@@ -255,7 +255,7 @@ static void meet(void)
     fail_after_a_hang(began);
 }
 
-/* A kernel polls a flag that the host sets once the launch has returned. */
+/* A kernel polls a flag that the host sets once the launch has returned. The simulator's memory is the host's. */
 static void release_from_the_host(void)
 {
     CUdeviceptr flag;
@@ -266,7 +266,7 @@ static void release_from_the_host(void)
     DRIVER(cuMemsetD32, flag, 0, 1);
     gpu_synchronize();
     gpu_launch("wait_for_flag", 1, 1, stream, (void *[]){&flag, &hang_nanoseconds});
-    DRIVER(cuMemsetD32, flag, 1, 1);
+    __atomic_store_n((int *)flag, 1, __ATOMIC_RELEASE);
     fail_after_a_hang(began);
 }
 

@@ -53,6 +53,16 @@ impl Form {
     }
 }
 
+/// The power of the elapsed time that a metric is in proportion to, while the work stays the same.
+pub fn power_of_time(metric: &str) -> i32 {
+    let ends_with_any = |endings: &[&str]| endings.iter().any(|ending| metric.ends_with(ending));
+    let is_clock = metric.contains("__cycles_elapsed") || metric.starts_with("gpu__time_duration");
+    let grows = (is_clock && !metric.ends_with(".peak_sustained"))
+        || metric.contains(".peak_sustained_elapsed");
+    let falls = ends_with_any(&["per_second", "per_cycle_elapsed", "of_peak_sustained_elapsed"]);
+    i32::from(grows) - i32::from(falls)
+}
+
 /// Whether these metrics only tell the time or a peak, and so need no work to be of use.
 pub fn are_all_clocks<'a>(metrics: impl IntoIterator<Item = &'a String>) -> bool {
     let is_clock = |form| matches!(form, Form::Elapsed | Form::ClockRate | Form::Constant);
@@ -115,6 +125,25 @@ impl Weighted {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn idle_time_raises_clocks_and_lowers_rates() {
+        for (metric, power) in [
+            ("sm__cycles_elapsed.max", 1),
+            ("gpu__time_duration.sum", 1),
+            ("dram__bytes.sum.peak_sustained_elapsed", 1),
+            ("dram__bytes.sum", 0),
+            ("dram__bytes.sum.peak_sustained", 0),
+            ("dram__bytes.sum.peak_sustained_elapsed.per_second", 0),
+            ("sm__cycles_elapsed.avg.per_second", 0),
+            ("sm__warps_active.avg.pct_of_peak_sustained_active", 0),
+            ("dram__bytes.sum.per_second", -1),
+            ("sm__inst_executed.avg.per_cycle_elapsed", -1),
+            ("sm__throughput.avg.pct_of_peak_sustained_elapsed", -1),
+        ] {
+            assert_eq!(power_of_time(metric), power, "{metric}");
+        }
+    }
 
     #[test]
     fn metrics_whose_periods_do_not_join_have_no_form() {

@@ -44,7 +44,7 @@ class Waits(StatCase):
     def test_a_counted_launch_returns_while_its_kernel_waits_for_the_host(self):
         entries = self.stat(f"-e {WARPS} --per-kernel", "gpu:0 polled fma32:2 polled")
         counted = {name: (it["calls"], it["values"][WARPS]) for name, it in entries.items()}
-        self.assertEqual(counted, {"wait_for_flag": (2, 2), "fma32": (1, 2 * WARPS_PER_BLOCK)})
+        self.assertEqual(counted, {"wait_for_flag": (2, 2), "fma32": (1, 16)})
 
     def test_a_range_may_end_in_a_host_function(self):
         counted = self.blocks("--regions", "gpu:0 open:r fma32:3 close-later wait fma32:8")

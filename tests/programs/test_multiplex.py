@@ -111,6 +111,12 @@ class Stat(StatCase):
         self.assertEqual(counts(entries)["wait_for_flag on GPU 0"], (1, {}))
         self.assertEqual(counts(entries)["fma32 on GPU 0"], (10, values_of(10)))
 
+    @needs_simulator
+    def test_a_measured_launch_returns_while_its_kernel_waits_for_the_host(self):
+        entries = self.stat(f"{BOTH} --per-kernel", "gpu:0 polled many:10")
+        expected = {"wait_for_flag": (1, {WARPS: 1}), "fma32": (10, values_of(10))}
+        self.assertEqual(counts(entries), expected)
+
     def test_a_tracer_of_the_program_wins(self):
         steps = "gpu:0 many:20 tracer:subscribe tracer:record fma32:2 fma32:4 wait tracer:report"
         self.assertEqual(counts(self.stat(BOTH, steps)), {"": (1, values_of(20))})

@@ -17,12 +17,13 @@ bool is_empty(const char *kernel) { return strncmp(kernel, "empty", 5) == 0; }
 
 bool is_waiter(const char *kernel) { return strstr(kernel, "wait"); }
 
-// What an auto range adds to a kernel's time on GH100, and serial tracing to that.
+// What an auto range, serial tracing, or both add to a kernel's time on GH100.
 uint64_t padding_in(const Context &context)
 {
-    if (!context.isolate || strcmp(device(context.device)->chip, "GH100") != 0)
+    if (strcmp(device(context.device)->chip, "GH100") != 0)
         return 0;
-    return tracing.kinds[CUPTI_ACTIVITY_KIND_KERNEL] ? 2400 : 1250;
+    bool is_serial = tracing.kinds[CUPTI_ACTIVITY_KIND_KERNEL];
+    return context.isolate ? (is_serial ? 2400 : 1250) : (is_serial ? 1800 : 0);
 }
 
 // In nanoseconds, unless the kernel is patched.
@@ -38,6 +39,12 @@ template <class Record> void trace(Record record, CUpti_ActivityKind kind, Conte
 {
     record.kind = kind;
     record.start = nanoseconds();
+    if (tracing.kinds[kind] && (kind == CUPTI_ACTIVITY_KIND_KERNEL || kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)) {
+        // A stream's kernels follow one another, though they take no time here.
+        uint64_t &last_end = context.last_kernel_ends[stream];
+        record.start = std::max(record.start, last_end);
+        last_end = record.start + duration;
+    }
     record.end = record.start + duration;
     record.deviceId = context.device;
     record.contextId = context.id;

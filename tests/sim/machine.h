@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -91,6 +92,7 @@ struct Context {
     Counts misplaced;
     // While a profiler makes a range of each kernel.
     std::function<void(const Counts &kernel)> isolate;
+    std::map<CUstream, uint64_t> last_kernel_ends;
     // It outlives a context that is destroyed while it is enabled.
     PcSampler *pc_sampler;
     std::atomic<bool> has_unloaded;

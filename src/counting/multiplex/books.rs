@@ -39,6 +39,8 @@ pub struct Books {
     pub has_waiting_kernel: bool,
     /// Nothing is measured until then, as the GPUs could not be waited for.
     pub resting_until: Option<Instant>,
+    /// A measured kernel has outlasted its launch, and copies wait for it until then.
+    pub copies_wait_until: Option<Instant>,
     pub overlaps: Overlaps,
     /// Why launches have gone unseen or untimed.
     pub loss: Option<Error>,
@@ -58,6 +60,7 @@ impl Books {
             times_due_at: FIRST_TIME_CHECK,
             has_waiting_kernel: false,
             resting_until: None,
+            copies_wait_until: None,
             overlaps: Overlaps::default(),
             loss: None,
         }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::book::{Account, Book};
+use super::meter::Meter;
 use super::schedule::Choice;
 use super::{HOLD, Multiplexer};
-use crate::counting::backend::Extent;
 use crate::counting::hooks::Observer;
 use crate::counting::sharing::{WaitLimit, captures};
 use crate::nvidia::cuda::Context;
@@ -31,7 +31,8 @@ pub(super) struct Measuring {
     began: Instant,
     /// How long it would have run anyway.
     usual_seconds: f64,
-    has_run: bool,
+    /// How much longer it is expected to run.
+    slowdown: f64,
 }
 
 /// A launch that some account wants.
@@ -81,14 +82,16 @@ impl Multiplexer {
         let has_waiting_kernel = self.books.lock().has_waiting_kernel;
         let limit = if has_waiting_kernel { DRAIN_AFTER_WAITING_KERNEL } else { DRAIN };
         // The long wait holds up no other thread.
-        let mut is_alone = self.drain(WaitLimit::Limited(limit)).is_ok()
-            && self.turnstile.close(Instant::now() + HOLD);
-        if is_alone && self.drain(WaitLimit::Limited(HOLD)).is_err() {
+        let mut is_alone =
+            self.drain(WaitLimit::Limited(limit)).is_ok() && self.turnstile.close_in_turn(HOLD);
+        // Other threads have launched more meanwhile.
+        if is_alone && self.drain(WaitLimit::Limited(limit)).is_err() {
             self.end_burst();
             self.turnstile.open(false);
             is_alone = false;
         }
         if is_alone {
+            self.end_ranges();
             self.books.lock().has_waiting_kernel = false;
         } else {
             self.books.lock().resting_until =
@@ -121,22 +124,17 @@ impl Multiplexer {
         let Wanted { device, class, .. } = *wanted;
         let choice = self.confirm(wanted, choice)?;
         // Serial tracing would have one record for all of a graph's kernels.
-        let is_kernel = launch.work == Work::Kernel;
-        if !self.trace_serially(is_kernel) {
+        if !self.trace_serially(launch.work == Work::Kernel) {
             return None;
         }
-        let extent = if is_kernel { Extent::OneKernel } else { Extent::AnyWork };
         self.books.lock().carry_out(device, choice);
-        let begun = (self.meters.lock().get_mut(&device)?).begin(
-            choice.pass,
-            (launch.correlation, class),
-            extent,
-        );
-        begun.map_err(|error| self.fail(device, error)).ok()?;
-        let usual_seconds = self.with_book(device, |book| book.usual_seconds(class)).unwrap_or(0.0);
         let correlation = launch.correlation;
+        let begun = self.meters.lock().get_mut(&device)?.begin(choice.pass, (correlation, class));
+        begun.map_err(|error| self.fail(device, error)).ok()?;
+        let expected = |book: &Book| (book.usual_seconds(class), book.slowdown(class, choice.pass));
+        let (usual_seconds, slowdown) = self.with_book(device, expected).unwrap_or_default();
         *self.measuring.lock() =
-            Some(Measuring { correlation, device, began, usual_seconds, has_run: true });
+            Some(Measuring { correlation, device, began, usual_seconds, slowdown });
         scopeguard::ScopeGuard::into_inner(turnstile);
         Some(choice.pass)
     }
@@ -160,13 +158,27 @@ impl Multiplexer {
         if awaits_records()? { None } else { self.books.lock().choose(device, class) }
     }
 
-    fn end_measuring(&self, Measuring { device, began, usual_seconds, has_run, .. }: Measuring) {
+    /// A kernel that takes long keeps its range until the next launch.
+    fn end_measuring(&self, Measuring { began, usual_seconds, slowdown, .. }: Measuring) {
         scopeguard::defer!(self.turnstile.open(true));
-        let ended = self.meters.lock().get_mut(&device).map(|meter| meter.end(has_run));
-        if let Some(Err(error)) = ended {
-            self.fail(device, error);
+        let has_ended = self.drain(WaitLimit::AFTER_LAUNCH).is_ok();
+        if has_ended {
+            self.end_ranges();
         }
-        self.books.lock().budget.spend((began.elapsed().as_secs_f64() - usual_seconds).max(0.0));
+        let spent = began.elapsed().as_secs_f64() - usual_seconds;
+        let mut books = self.books.lock();
+        books.budget.spend(spent.max(if has_ended { 0.0 } else { slowdown }));
+        let patience = DRAIN + Duration::from_secs_f64(2.0 * usual_seconds);
+        books.copies_wait_until = (!has_ended).then(|| began + patience);
+    }
+
+    /// Keeps a copy out of a measured kernel's range. The kernel may be waiting for that copy.
+    fn end_ranges_before_copy(&self) {
+        let Some(deadline) = self.books.lock().copies_wait_until else { return };
+        match self.drain(WaitLimit::Limited(deadline.saturating_duration_since(Instant::now()))) {
+            Ok(()) => self.end_ranges(),
+            Err(_) => self.meters.lock().values_mut().for_each(Meter::spoil_unless_patched),
+        }
     }
 }
 
@@ -185,6 +197,7 @@ impl Observer for Multiplexer {
             (Some(_), _) => {}
             (None, Work::Copy | Work::Memset) if !is_capturing => {
                 self.turnstile.enter_beside_burst();
+                self.end_ranges_before_copy();
             }
             (None, _) => self.let_pass(),
         }
@@ -192,9 +205,11 @@ impl Observer for Multiplexer {
     }
 
     fn launch_fails(&self, correlation: u32) {
-        if let Some(own) = self.measuring.lock().as_mut().filter(|it| it.correlation == correlation)
-        {
-            own.has_run = false;
+        let measuring = self.measuring.lock();
+        let device = measuring.iter().find(|it| it.correlation == correlation).map(|it| it.device);
+        drop(measuring);
+        if let Some(device) = device {
+            self.meters.lock().entry(device).and_modify(Meter::spoil);
         }
         self.books.lock().each_book(|book| book.remove_launch(correlation));
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::passes::Passes;
-use crate::counting::backend::{Extent, Options, PassGroup};
+use crate::counting::backend::{Options, PassGroup};
 use crate::counting::control::Control;
 use crate::counting::inventory::Inventory;
 use crate::error::Result;
@@ -16,17 +16,16 @@ const MOST_UNPAIRED: usize = 16;
 pub struct Sample {
     pub correlation: u32,
     pub pass: usize,
-    /// `None` while the metrics' other passes are missing.
+    /// Of [`Passes::with_clock`], or `None` while the metrics' other passes are missing.
     pub values: Option<Vec<f64>>,
-    /// It had a user range, which inflates its times.
-    pub is_padded: bool,
 }
 
 struct Measured {
     correlation: u32,
     class: usize,
-    extent: Extent,
     control: Control,
+    /// Its range holds this launch and nothing else.
+    is_clean: bool,
 }
 
 pub struct Meter {
@@ -37,8 +36,10 @@ pub struct Meter {
     groups: Vec<PassGroup>,
     pass: usize,
     /// Paused controls of that pass, which keep the counters set up.
-    spare: Vec<(Extent, Control)>,
-    /// Their counts are still in the hardware. The last one runs during its launch.
+    spare: Vec<Control>,
+    /// Its range is open, from before its launch until its kernel is known to have ended.
+    running: Option<Measured>,
+    /// Their counts are still in the hardware.
     owed: Vec<Measured>,
     /// By class and pass.
     unpaired: BTreeMap<(usize, usize), VecDeque<Vec<u64>>>,
@@ -46,8 +47,9 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(inventory: &'static Inventory, device: usize, passes: Arc<Passes>) -> Self {
-        let (spare, owed, unpaired) = Default::default();
-        Self { inventory, device, groups: passes.groups(), passes, pass: 0, spare, owed, unpaired }
+        let (spare, running, owed, unpaired) = Default::default();
+        let groups = passes.groups();
+        Self { inventory, device, groups, passes, pass: 0, spare, running, owed, unpaired }
     }
 
     pub fn owed(&self) -> usize {
@@ -55,25 +57,22 @@ impl Meter {
     }
 
     fn names(&self) -> Vec<String> {
-        let metrics = &self.passes.metrics[self.passes.all[self.pass].metrics.clone()];
+        let metrics = self.passes.with_clock(&self.passes.all[self.pass], &self.passes.metrics);
         metrics.iter().map(|metric| format!("{metric}:device={}", self.device)).collect()
     }
 
     /// Counts in the caller's context, until `end`. Call `collect` before another pass.
-    pub fn begin(
-        &mut self,
-        pass: usize,
-        (correlation, class): (u32, usize),
-        extent: Extent,
-    ) -> Result<()> {
+    ///
+    /// An auto range would hold the launch until its kernel ends, and split at child kernels.
+    pub fn begin(&mut self, pass: usize, (correlation, class): (u32, usize)) -> Result<()> {
         // Dropping the last control would give the counters back, so those of another pass only stop.
         let mut retired = Vec::new();
         if std::mem::replace(&mut self.pass, pass) != pass {
             retired = std::mem::take(&mut self.spare);
-            retired.iter_mut().try_for_each(|(_, control)| control.stop())?;
+            retired.iter_mut().try_for_each(Control::stop)?;
         }
-        let mut control = match self.spare.iter().position(|(own, _)| *own == extent) {
-            Some(index) => self.spare.swap_remove(index).1,
+        let mut control = match self.spare.pop() {
+            Some(control) => control,
             None => {
                 let joint = self.passes.all[pass].joint.as_ref();
                 let pass = joint.map(|joint| pass - joint.start);
@@ -81,20 +80,32 @@ impl Meter {
                 let names = self.names();
                 let names = Vec::from_iter(names.iter().map(String::as_str));
                 let control = Control::unbound(self.inventory, &names, options)?;
-                control.with_extent(extent).with_group(self.groups[self.pass].clone())
+                control.with_group(self.groups[self.pass].clone())
             }
         };
         control.resume()?;
         drop(retired);
-        self.owed.push(Measured { correlation, class, extent, control });
+        self.running = Some(Measured { correlation, class, control, is_clean: true });
         Ok(())
     }
 
-    /// Waits for the launch. It gives no sample unless it `has_run`.
-    pub fn end(&mut self, has_run: bool) -> Result<()> {
-        let Some(mut last) = self.owed.pop() else { return Ok(()) };
+    /// The running launch is to give no sample.
+    pub fn spoil(&mut self) {
+        self.running.iter_mut().for_each(|launch| launch.is_clean = false);
+    }
+
+    /// For a copy beside the running launch, which `sass` counters do not see.
+    pub fn spoil_unless_patched(&mut self) {
+        if !self.passes.all[self.pass].patches_kernels {
+            self.spoil();
+        }
+    }
+
+    /// Waits for the running launch, if there is one.
+    pub fn end(&mut self) -> Result<()> {
+        let Some(mut last) = self.running.take() else { return Ok(()) };
         last.control.pause()?;
-        self.owed.extend(has_run.then_some(last));
+        self.owed.extend(last.is_clean.then_some(last));
         Ok(())
     }
 
@@ -108,10 +119,9 @@ impl Meter {
             Some(_) => self.join(launch.class, launch.control.raw_sum())?,
             None => values,
         };
-        let is_padded = launch.control.is_padded();
         launch.control.reset()?;
-        self.spare.push((launch.extent, launch.control));
-        Ok(Sample { correlation: launch.correlation, pass: self.pass, values, is_padded })
+        self.spare.push(launch.control);
+        Ok(Sample { correlation: launch.correlation, pass: self.pass, values })
     }
 
     /// Evaluates the metrics once each of their passes has the counters of a like launch.
@@ -133,6 +143,7 @@ impl Meter {
 
     /// Gives the GPU's counters back, with the counts that have not been collected.
     pub fn release(&mut self) {
+        self.running = None;
         self.owed.clear();
         self.spare.clear();
     }

@@ -97,7 +97,10 @@ impl Multiplexer {
 
     /// Gives back the counters and the tracing. Call once it is told of no more launches.
     pub fn end(&self) {
-        *self.measuring.lock() = None;
+        // Its launch's end will not be told, and other threads may be waiting for it.
+        if self.measuring.lock().take().is_some() {
+            self.turnstile.open(false);
+        }
         self.meters.lock().values_mut().for_each(Meter::release);
         *self.tracing.lock() = None;
         self.books.lock().each_book(|book| book.rotation.current = None);
@@ -120,7 +123,7 @@ impl Multiplexer {
             return joined;
         }
         let passes = Arc::new(Passes::plan(self.inventory, device, formulas)?);
-        let padding = Padding::of_range(&self.inventory.label(device)?.chip, true);
+        let padding = Padding::of_user_range(&self.inventory.label(device)?.chip);
         let (mut meters, mut books) = (self.meters.lock(), self.books.lock());
         join(&mut books).unwrap_or_else(|| {
             let book = Book::new(passes.clone(), padding);
@@ -229,6 +232,17 @@ impl Multiplexer {
         }
     }
 
+    /// Waits for a measured kernel that has outlasted its launch.
+    fn end_ranges(&self) {
+        let mut meters = self.meters.lock();
+        let ended: Vec<_> = meters.iter_mut().map(|(&device, it)| (device, it.end())).collect();
+        drop(meters);
+        self.books.lock().copies_wait_until = None;
+        for (device, outcome) in ended {
+            outcome.unwrap_or_else(|error| self.fail(device, error));
+        }
+    }
+
     /// Call with the turnstile shut. The measured launches have ended.
     fn collect(&self) {
         let mut meters = self.meters.lock();
@@ -247,6 +261,7 @@ impl Multiplexer {
 
     /// Call with the turnstile shut, before any launch that is not measured.
     fn end_burst(&self) {
+        self.end_ranges();
         let began = Instant::now();
         if self.meters.lock().values().any(|meter| meter.owed() > 0) {
             self.collect();

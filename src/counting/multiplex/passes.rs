@@ -10,6 +10,7 @@ use crate::counting::witness::Witness;
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::obstacle;
 use crate::events::event::{Event, Kind, is_of_memory, patches_kernels};
+use crate::events::form::{DURATION, power_of_time};
 use crate::events::name::Scope;
 
 /// Getting back to a pass runs all others of its set-up, at about 10 ms each.
@@ -154,13 +155,36 @@ impl Passes {
         }
         let mut by_pass = Vec::new();
         for set_up in set_ups {
-            let lists = set_up.iter().map(|group| self.counted[group[0].metrics.clone()].to_vec());
+            let lists = set_up.iter().map(|group| self.with_clock(&group[0], &self.counted));
             let all: Arc<[_]> = lists.collect();
             for (index, group) in set_up.iter().enumerate() {
                 by_pass.extend(group.iter().map(|_| PassGroup { all: all.clone(), index }));
             }
         }
         by_pass
+    }
+
+    /// A pass's part of `metrics` or `counted`, with the range's time where a metric depends on it.
+    pub fn with_clock(&self, pass: &Pass, names: &[String]) -> Vec<String> {
+        let mut names = names[pass.metrics.clone()].to_vec();
+        if self.clock(pass) == Some(names.len()) {
+            names.push(DURATION.into());
+        }
+        names
+    }
+
+    /// Where the range's time is in `with_clock`. A patched kernel has no time of its own to go by.
+    pub fn clock(&self, pass: &Pass) -> Option<usize> {
+        let own = &self.counted[pass.metrics.clone()];
+        let is_needed = !pass.patches_kernels && own.iter().any(|it| power_of_time(it) != 0);
+        is_needed.then(|| own.iter().position(|it| it == DURATION).unwrap_or(own.len()))
+    }
+
+    /// The values over a kernel's own time, from those over its range, which has idle time too.
+    pub fn over_kernel(&self, pass: &Pass, over_range: &[f64], seconds: f64) -> Vec<f64> {
+        let share = self.clock(pass).map_or(1.0, |clock| 1e9 * seconds / over_range[clock]);
+        let metrics = self.counted[pass.metrics.clone()].iter().zip(over_range);
+        metrics.map(|(metric, value)| value * share.powi(power_of_time(metric))).collect()
     }
 
     pub fn find(&self, metric: &str) -> Option<usize> {

@@ -3,7 +3,7 @@
 //! Tracing is switched for the whole process, so this is one for all GPUs. It is entered and left in
 //! different callbacks, which a guard could not span.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -46,6 +46,13 @@ impl Turnstile {
         state
     }
 
+    /// Waits for another thread's measuring, as a launch would anyway, and then as `close`.
+    pub fn close_in_turn(&self, hold: Duration) -> bool {
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| state.is_closed);
+        self.shut(state, Instant::now() + hold)
+    }
+
     pub fn leave(&self) {
         let mut state = self.state.lock();
         state.passing = state.passing.saturating_sub(1);
@@ -58,9 +65,11 @@ impl Turnstile {
     pub fn close(&self, deadline: Instant) -> bool {
         let mut state = self.state.lock();
         self.changed.wait_while_until(&mut state, |state| state.is_closed, deadline);
-        if std::mem::replace(&mut state.is_closed, true) {
-            return false;
-        }
+        !state.is_closed && self.shut(state, deadline)
+    }
+
+    fn shut(&self, mut state: MutexGuard<'_, State>, deadline: Instant) -> bool {
+        state.is_closed = true;
         self.changed.wait_while_until(&mut state, |state| state.passing > 0, deadline);
         state.is_closed = state.passing == 0;
         self.changed.notify_all();

@@ -15,6 +15,8 @@ pub enum WaitLimit {
 impl WaitLimit {
     /// With the CUPTI calls that follow the wait, housekeeping holds a launch for about 20 ms.
     pub const HOUSEKEEPING: Self = Self::Limited(Duration::from_millis(2));
+    /// How long a launch waits for its counted kernel, which may be waiting for the host.
+    pub const AFTER_LAUNCH: Self = Self::Limited(Duration::from_millis(100));
 
     pub(super) fn limit(self) -> Option<Duration> {
         match self {

@@ -18,6 +18,12 @@ impl Padding {
         })
     }
 
+    /// Of a kernel that is alone in a user range, by its serial record.
+    pub fn of_user_range(chip: &str) -> Self {
+        // On an H100, 13 kernels of 1 µs to 1.6 ms.
+        Self(if chip == "GH100" { 1.8e-6 } else { 0.0 })
+    }
+
     pub fn take_off(self, seconds: f64, launches: u64) -> f64 {
         seconds - (self.0 * launches as f64).min(MOST_OF_A_TIME * seconds)
     }

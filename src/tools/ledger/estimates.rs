@@ -114,7 +114,6 @@ impl Estimates {
             let failure = self.multiplexer.failure(device);
             notes.extend(failure.map(|error| format!("measuring has ended: {error}")));
             self.multiplexer.with_book(device, |book| {
-                notes.extend(book.has_padded_samples.then(|| PADDED.into()));
                 notes.extend(book.has_doubtful_times().then(|| DOUBTFUL_TIMES.into()));
                 notes.extend(book.is_full().then(|| format!(
                     "there are more than {MOST_CLASSES} distinct launches, and the later ones are \
@@ -125,9 +124,6 @@ impl Estimates {
         notes
     }
 }
-
-const PADDED: &str = "some kernels were measured between graphs, so their elapsed times and \
-                      sm_activity include about 15 us of measuring";
 
 const DOUBTFUL_TIMES: &str = "some kernels' work varies at one launch size. Their launches under \
                               sass counters are given the mean time of the others, so those \

@@ -17,7 +17,7 @@ use super::estimator::Times;
 use super::exclusions::Exclusions;
 use super::meter::Sample;
 use super::passes::Passes;
-use super::schedule::{Budget, Choice, Rotation};
+use super::schedule::{Budget, Candidate, Choice, Rotation};
 use crate::events::launch::LaunchSums;
 use crate::nvidia::cupti::activity::{Activity, Record};
 use crate::nvidia::cupti::callbacks::{Launch, Shape, Work};
@@ -78,7 +78,6 @@ pub struct Book {
     in_graphs: HashMap<usize, (KernelTime, bool)>,
     /// By the address of the symbol, and whether it ran in a graph.
     launch_sums: HashMap<(usize, bool), (&'static CStr, LaunchSums)>,
-    pub has_padded_samples: bool,
 }
 
 impl Book {
@@ -95,7 +94,6 @@ impl Book {
             tallies: HashMap::default(),
             in_graphs: HashMap::default(),
             launch_sums: HashMap::default(),
-            has_padded_samples: false,
         }
     }
 
@@ -154,6 +152,11 @@ impl Book {
 
     pub fn usual_seconds(&self, class: usize) -> f64 {
         self.classes[class].recent_seconds().unwrap_or(0.0)
+    }
+
+    /// How much longer than usual a launch is expected to run in this pass.
+    pub fn slowdown(&self, class: usize, pass: usize) -> f64 {
+        self.classes[class].in_passes(&self.passes).slowdown(pass)
     }
 
     /// Whether a launch of this class may be waiting for one that has not been made yet.
@@ -258,14 +261,14 @@ impl Book {
             let stand_in =
                 || steady.find_map(|tally| tally.times.mean()).or(class.recent_seconds());
             let seconds = launch.seconds.or_else(stand_in).unwrap_or(0.0);
+            let values = passes.over_kernel(&passes.all[sample.pass], values, seconds);
             log::debug!("{:?} in pass {}, at {seconds} s: {values:?}", class.symbol, sample.pass);
-            class.add_sample(passes, sample.pass, seconds, values);
+            class.add_sample(passes, sample.pass, seconds, &values);
         }
         for_tallies(&mut self.tallies, launch, |tally| {
             tally.measured.resize(passes.all.len(), 0);
             tally.measured[sample.pass] += 1;
         });
-        self.has_padded_samples |= sample.is_padded;
     }
 
     /// Call after new records or samples.

@@ -121,7 +121,7 @@ impl Model {
         let values = [2e12 * seconds, tensor, 1e13 * seconds, tensor];
         if let Some(pass) = pass {
             let values = Some(values[self.book.passes.all[pass].metrics.clone()].to_vec());
-            self.book.add_sample(&Sample { correlation, pass, values, is_padded: false });
+            self.book.add_sample(&Sample { correlation, pass, values });
         }
         if pass.is_some() || correlation.is_multiple_of(512) {
             self.book.review();

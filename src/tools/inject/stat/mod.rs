@@ -14,7 +14,6 @@ mod saving;
 mod state;
 
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -48,9 +47,6 @@ const TRACED: &str = "the program started a CUPTI tracer of its own, which adds 
                       the kernels that it traces. Later copies are not timed";
 const TOTAL_WITHOUT_SLOT: &str = "the program's own tracer took CUPTI's subscriber slot, so GPUs \
                                   and contexts that it began to use later are left out";
-
-/// How long a launch waits for its counted kernel, which may be waiting for the host.
-const LAUNCH_WAIT: WaitLimit = WaitLimit::Limited(Duration::from_millis(100));
 
 pub struct Stat {
     this: Weak<Self>,
@@ -365,7 +361,8 @@ impl Observer for Stat {
             // Only for a sampled kernel is the time until a later end left out of its values.
             let may_end_later = sharing::is_sampling(context.device)
                 && self.gpus.get(context.device).is_some_and(|gpu| !gpu.lock().is_open(GRAPH));
-            match may_end_later.then(|| sharing::drain([context.address], LAUNCH_WAIT)) {
+            match may_end_later.then(|| sharing::drain([context.address], WaitLimit::AFTER_LAUNCH))
+            {
                 Some(Err(error)) if error.kind == ErrorKind::GpuBusy => {
                     self.state.lock().unfinished.push(context);
                 }
