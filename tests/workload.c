@@ -322,6 +322,14 @@ static void work_in_rounds(int milliseconds)
     }
 }
 
+static void copy_words(int copies)
+{
+    CUdeviceptr word;
+    DRIVER(cuMemAlloc, &word, sizeof copies);
+    while (copies--)
+        DRIVER(cuMemcpyHtoD, word, &copies, sizeof copies);
+}
+
 static void print_peak_kib(void)
 {
     struct rusage usage;
@@ -358,6 +366,7 @@ static void take_step(const char *step, const char *text, int number)
     ON("graph") run_a_graph(number, 0, 1);
     ON("beside") run_a_graph(1, number, 1);
     ON("memory") move_memory();
+    ON("copies") copy_words(number);
     ON("copy") copy_to_the_gpu(number);
     ON("reload") reload_modules(number);
     ON("source") source = text;

@@ -110,6 +110,16 @@ class Names(StatCase):
         self.assertLess(peak_kib(100_000), 2 * peak_kib(5000))
 
     @needs_simulator
+    def test_copies_take_no_memory_while_nothing_is_counted(self):
+        def peak_kib(options, copies):
+            script = f"{WORKLOAD} gpu:0 copies:{copies} peak start open:r fma32:1"
+            self.stat(options, ["sh", "-c", script])
+            return int(self.done.stdout)
+
+        for options in ["--from-start off", "--regions"]:
+            self.assertLess(peak_kib(options, 1_000_000), 2 * peak_kib(options, 1000))
+
+    @needs_simulator
     def test_thousands_of_ranges_that_are_open_at_exit_are_all_kept(self):
         counted = self.blocks("--regions", "gpu:0 unended:2000")
         expected = {f"aten::neg_, seq = {index}": (1, 2000 - index) for index in range(2000)}

@@ -52,7 +52,15 @@ class Waits(StatCase):
 
     def test_a_launch_that_fails_costs_no_other_its_counts(self):
         counted = self.blocks("--per-kernel", "gpu:0 refused fma64:2 refused fma32:4")
-        self.assertEqual([counted[name][1] for name in ["fma32", "fma64"]], [4, 2])
+        self.assertEqual(counted, {"fma32": (1, 4), "fma64": (1, 2)})
+
+    def test_a_kernel_that_never_ran_has_no_entry(self):
+        self.assertEqual(self.blocks("--per-kernel", "gpu:0 refused fma64:2"), {"fma64": (1, 2)})
+
+    @needs_simulator
+    def test_dropped_records_of_copies_get_a_note(self):
+        self.stat(f"-e {WARPS}", "gpu:0 many:1 drop copy:100")
+        self.assertIn("seconds may leave out copies: CUPTI dropped", self.notes)
 
 
 class Sass(StatCase):

@@ -215,6 +215,16 @@ impl Ledger {
         self.estimates.iter_mut().for_each(|estimates| estimates.set_open(index, false));
     }
 
+    /// Takes back the latest call of an open name, which turned out to run nothing.
+    pub fn withdraw_call(&mut self, index: usize) {
+        let account = &mut self.accounts[index];
+        if let Some(period) = account.open.as_mut().filter(|period| period.calls > 0) {
+            period.calls -= 1;
+            account.calls -= 1;
+            account.counted_calls -= u64::from(period.counting == Counting::On);
+        }
+    }
+
     /// True if an open name is not counted yet, as during a stream capture.
     pub fn is_postponed(&self, index: usize) -> bool {
         self.accounts[index].counting() == Counting::NotYet

@@ -118,6 +118,8 @@ impl Joined {
         }
         for Counted { gpus, sums, copy_seconds, notes, .. } in &mut processes {
             for (gpu, entries) in gpus {
+                // The driver refused all launches of such a kernel.
+                entries.retain(|entry| entry.scope != Scope::Kernel || entry.calls > 0);
                 let padding = Padding::of_range(&gpu.chip, !request.launch_values.is_empty());
                 for entry in entries {
                     let key = (gpu.device, entry.name.clone());

@@ -20,7 +20,7 @@ use super::passes::Passes;
 use super::schedule::{Budget, Candidate, Choice, Rotation};
 use crate::events::launch::LaunchSums;
 use crate::nvidia::cupti::activity::{Activity, Record};
-use crate::nvidia::cupti::callbacks::{Launch, Shape, Work};
+use crate::nvidia::cupti::callbacks::{Launch, Shape, Work, follows};
 use crate::nvidia::cupti::padding::Padding;
 
 /// The most kinds of launch on a GPU that are measured. Later ones are only timed.
@@ -275,11 +275,6 @@ impl Book {
     pub fn review(&mut self) {
         self.classes.iter_mut().for_each(|class| class.review(&self.passes));
     }
-}
-
-/// Correlation ids wrap around.
-fn follows(later: u32, earlier: u32) -> bool {
-    later.wrapping_sub(earlier).cast_signed() > 0
 }
 
 fn for_tallies(

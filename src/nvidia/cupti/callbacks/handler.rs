@@ -100,3 +100,8 @@ pub trait CallbackHandler {
     /// The context at this address is about to be destroyed, and still works.
     fn context_dying(context: usize);
 }
+
+/// Whether one correlation id came after another. They wrap around.
+pub fn follows(later: u32, earlier: u32) -> bool {
+    later.wrapping_sub(earlier).cast_signed() > 0
+}

@@ -41,7 +41,8 @@ impl Stat {
     }
 
     pub(super) fn process_records(&self, flushed: Result<()>) {
-        let taken = flushed.and_then(|()| self.records.lock().catch_up());
+        let latest_call = self.state.lock().correlation;
+        let taken = flushed.and_then(|()| self.records.lock().catch_up(latest_call));
         if let Err(error) = taken {
             self.note(format!("seconds may leave out copies: {error}"));
         }

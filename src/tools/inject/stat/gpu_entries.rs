@@ -151,6 +151,10 @@ impl GpuEntries {
         }
     }
 
+    pub fn withdraw_open_calls(&mut self) {
+        self.open.values().for_each(|&(_, index)| self.ledger.withdraw_call(index));
+    }
+
     pub fn is_open(&self, name: &str) -> bool {
         self.open.contains_key(name)
     }

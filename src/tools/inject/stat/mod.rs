@@ -352,11 +352,23 @@ impl Observer for Stat {
         }
     }
 
+    fn launch_fails(&self, correlation: u32) {
+        let counted = self.state.lock().counted.get(&correlation).copied();
+        if let Some(gpu) = counted.and_then(|context| self.gpus.get(context.device)) {
+            gpu.lock().withdraw_open_calls();
+        }
+    }
+
     fn launch_ends(&self, correlation: u32) {
         let mut state = self.state.lock();
         state.end_launch();
         let counted = state.counted.remove(&correlation);
+        let has_reader = !state.checkpointed.is_empty();
         drop(state);
+        // Records would pile up until a thread for checkpoints reads them.
+        if !has_reader && self.records.lock().has_buffer() {
+            self.process_records(Ok(()));
+        }
         if let Some(context) = counted {
             // Only for a sampled kernel is the time until a later end left out of its values.
             let may_end_later = sharing::is_sampling(context.device)

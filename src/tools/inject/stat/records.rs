@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::constants::{CUpti_ActivityKind as Kind, CUpti_ActivityMemcpyKind as Direction};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::events::launch::LaunchSums;
 use crate::nvidia::cupti::activity::{self, Activity, Kernel, Record, Tracing};
 
@@ -17,7 +17,7 @@ const MOST_ENTRIES: usize = 1 << 22;
 
 /// The entries that were open for the CUDA calls from `first_correlation` on.
 struct Period {
-    first_correlation: u32,
+    first_correlation: i64,
     entries: Vec<usize>,
 }
 
@@ -37,12 +37,12 @@ struct Gpu {
 }
 
 impl Gpu {
-    fn period_of(&self, correlation: u32) -> Option<usize> {
+    fn period_of(&self, correlation: i64) -> Option<usize> {
         self.periods.partition_point(|each| each.first_correlation <= correlation).checked_sub(1)
     }
 
     /// A kernel that `--per-kernel` counts has a period of its own.
-    fn add_launch(&mut self, correlation: u32, kernel: &Kernel, is_patched: bool) {
+    fn add_launch(&mut self, correlation: i64, kernel: &Kernel, is_patched: bool) {
         let period = self.period_of(correlation).map(|index| &self.periods[index]);
         let is_programs = kernel.is_the_programs();
         if let Some(period) = period.filter(|it| is_programs && it.first_correlation == correlation)
@@ -61,6 +61,8 @@ pub struct Records {
     /// Of all copies, in any direction.
     all_nanoseconds: u64,
     are_kernels_patched: bool,
+    /// The latest that `unwrap` gave.
+    latest_call: i64,
 }
 
 impl Records {
@@ -78,8 +80,17 @@ impl Records {
         self.tracing.iter_mut().try_for_each(|it| it.enable(Kind::CUPTI_ACTIVITY_KIND_KERNEL))
     }
 
+    /// A correlation id that goes on past 2^32. It is within 2^31 of the latest.
+    fn unwrap(&mut self, correlation: u32) -> i64 {
+        let ahead = correlation.wrapping_sub(self.latest_call as u32).cast_signed();
+        let call = self.latest_call + i64::from(ahead);
+        self.latest_call = self.latest_call.max(call);
+        call
+    }
+
     /// Charges the copies of this CUDA call and later ones to `entries`.
     pub fn assign(&mut self, device: usize, first_correlation: u32, entries: Vec<usize>) {
+        let first_correlation = self.unwrap(first_correlation);
         let Gpu { periods, entries_in_periods, .. } = self.gpus.entry(device).or_default();
         if periods.back().is_none_or(|last| last.entries != entries) {
             *entries_in_periods += entries.len();
@@ -90,22 +101,31 @@ impl Records {
         }
     }
 
+    pub fn has_buffer(&self) -> bool {
+        self.tracing.as_ref().is_some_and(Tracing::has_buffer)
+    }
+
     /// Processes the activity records that CUPTI has delivered.
-    pub fn catch_up(&mut self) -> Result<()> {
+    pub fn catch_up(&mut self, latest_call: u32) -> Result<()> {
+        self.unwrap(latest_call);
         let mut records = Vec::new();
         while let Some(buffer) = self.tracing.as_ref().and_then(Tracing::take_buffer) {
             buffer.decode(&mut records)?;
         }
         records.sort_by_key(|record| record.start);
         records.iter().for_each(|record| self.add(record));
-        Ok(())
+        match self.tracing.as_ref().map_or(Ok(0), Tracing::take_dropped)? {
+            0 => Ok(()),
+            _ => Err(ErrorKind::DataLost.because("CUPTI dropped activity records")),
+        }
     }
 
     fn add(&mut self, record: &Record) {
+        let correlation = self.unwrap(record.correlation);
         if let Activity::Kernel(stream, kernel) = &record.activity
             && let Some(gpu) = self.gpus.get_mut(&stream.device)
         {
-            gpu.add_launch(record.correlation, kernel, self.are_kernels_patched);
+            gpu.add_launch(correlation, kernel, self.are_kernels_patched);
         }
         let Activity::Copy(stream, copy) = &record.activity else { return };
         self.all_nanoseconds += record.end.saturating_sub(record.start);
@@ -114,7 +134,7 @@ impl Records {
         if copy.kind == Direction::CUPTI_ACTIVITY_MEMCPY_KIND_DTOD || record.end == 0 {
             return;
         }
-        let period = gpu.period_of(record.correlation).map(|index| &gpu.periods[index]);
+        let period = gpu.period_of(correlation).map(|index| &gpu.periods[index]);
         for &entry in period.iter().flat_map(|period| &period.entries) {
             let busy = gpu.by_entry.entry(entry).or_default();
             // A record from another thread's buffer can come long after later ones.
@@ -143,4 +163,24 @@ impl Records {
 /// Calls `cuptiActivityFlushAll`. Hold no lock, as it may wait for the driver.
 pub fn flush(is_last: bool) -> Result<()> {
     if is_last { activity::flush_all() } else { activity::flush_finished() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_finds_its_period_after_the_ids_have_wrapped() {
+        let mut records = Records::default();
+        records.assign(0, 5, vec![0]);
+        for quarter in 1..4 {
+            records.catch_up(quarter << 30).unwrap();
+        }
+        records.assign(0, 2, vec![1]);
+        let periods = [u32::MAX, 1, 2, 9].map(|id| {
+            let call = records.unwrap(id);
+            records.gpus[&0].period_of(call)
+        });
+        assert_eq!(periods, [0, 0, 1, 1].map(Some));
+    }
 }

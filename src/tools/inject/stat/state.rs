@@ -8,7 +8,7 @@ use super::activity::Meter;
 use super::kernels::KernelFilter;
 use super::open_ranges::OpenRanges;
 use crate::nvidia::cuda::Context;
-use crate::nvidia::cupti::callbacks::{Launch, Work};
+use crate::nvidia::cupti::callbacks::{Launch, Work, follows};
 use crate::tools::inject::job::Workload;
 use crate::tools::ledger::Notes;
 
@@ -59,7 +59,9 @@ impl State {
         self.progress += 1;
         self.meter.stop_host_clock();
         self.meter.count(launch);
-        self.correlation = self.correlation.max(launch.correlation);
+        if follows(launch.correlation, self.correlation) {
+            self.correlation = launch.correlation;
+        }
         if matches!(launch.work, Work::Kernel | Work::Graph) {
             let mut hasher = DefaultHasher::new();
             (launch.symbol, launch.threads()).hash(&mut hasher);
