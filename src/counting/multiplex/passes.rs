@@ -174,7 +174,7 @@ impl Passes {
     }
 
     /// Where the range's time is in `with_clock`. A patched kernel has no time of its own to go by.
-    pub fn clock(&self, pass: &Pass) -> Option<usize> {
+    fn clock(&self, pass: &Pass) -> Option<usize> {
         let own = &self.counted[pass.metrics.clone()];
         let is_needed = !pass.patches_kernels && own.iter().any(|it| power_of_time(it) != 0);
         is_needed.then(|| own.iter().position(|it| it == DURATION).unwrap_or(own.len()))

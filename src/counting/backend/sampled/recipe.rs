@@ -6,7 +6,7 @@ use crate::counting::backend::Extent;
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::Catalog;
 use crate::events::event::{is_of_memory, patches_kernels};
-use crate::events::form::{DURATION, Form};
+use crate::events::form::{DURATION, Form, power_of_time};
 use crate::events::name::EventName;
 
 /// The cycles that the GPU spends on switching between contexts.
@@ -103,8 +103,7 @@ impl Recipe {
             let pair = self.twins.iter().find(|(own, _)| own == metric);
             pair.map_or_else(|| metric.clone(), |&(_, twin)| twin.to_owned())
         };
-        let is_timed =
-            |metric: &String| matches!(Form::of(metric), Some(Form::Elapsed | Form::PerElapsed));
+        let is_timed = |metric: &String| power_of_time(metric) != 0;
         let clocks = (self.stands_in && metrics.iter().any(is_timed)).then_some(CLOCKS);
         metrics.iter().map(twin).chain(clocks.into_iter().flatten().map(str::to_owned)).collect()
     }
@@ -124,11 +123,7 @@ impl Recipe {
         let open = if extent == Extent::OneKernel { 0.0 } else { between_cuts.as_nanos() as f64 };
         let share = (open / nanoseconds).max(busy_cycles / cycles).clamp(f64::EPSILON, 1.0);
         for (metric, value) in metrics.iter().zip(&mut inputs) {
-            match Form::of(metric) {
-                Some(Form::Elapsed) => *value *= share,
-                Some(Form::PerElapsed) => *value /= share,
-                _ => {}
-            }
+            *value *= share.powi(power_of_time(metric));
         }
         inputs
     }
