@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <time.h>
 
@@ -83,6 +84,21 @@ void in_child(void (*body)(void))
         exit(EXIT_SUCCESS);
     }
     await_child(child);
+}
+
+pid_t fork_peer(void (*body)(int socket), int *socket)
+{
+    int sockets[2];
+    CHECK(!is_simulated() || getenv("SIM_LOCKS"));
+    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
+    pid_t process = fork();
+    close(sockets[process != 0]);
+    if (process == 0) {
+        body(sockets[1]);
+        exit(EXIT_SUCCESS);
+    }
+    *socket = sockets[0];
+    return process;
 }
 
 void in_thread(void *(*body)(void *), void *argument)

@@ -69,6 +69,8 @@ int stderr_count(const char *text);
 
 /* Runs the function in a forked child, or a new thread, and waits for its success. */
 void in_child(void (*body)(void));
+/* Forks a process that shares the GPUs and runs `body`. `socket` gets the caller's end of their connection. */
+pid_t fork_peer(void (*body)(int socket), int *socket);
 void await_child(pid_t child);
 void in_thread(void *(*body)(void *), void *argument);
 
@@ -134,6 +136,8 @@ void *cupti_symbol(const char *name);
 int tracer_subscribe(void (*on_call)(const char *function));
 /* As a tracer that came before cuptie, or that cuptie cannot intercept. */
 int tracer_take_slot(void (*on_call)(const char *function));
+/* As TAU does: every callback takes the tool's lock, and a launch's runs `at_launch` under it. */
+void under_the_tools_lock(const char *function, void (*at_launch)(void));
 void tracer_watch_all_calls(int is_on);
 int tracer_subscribe_beside_others(void (*on_call)(const char *function));
 void tracer_unsubscribe(void);

@@ -121,3 +121,17 @@ int is_slot_free(void)
     __typeof__(cuptiSubscribe) *subscribe = original_symbol("cuptiSubscribe");
     return subscribe(&own, callback, NULL) == CUPTI_SUCCESS && CUPTI(cuptiUnsubscribe)(own) == CUPTI_SUCCESS;
 }
+
+void under_the_tools_lock(const char *function, void (*at_launch)(void))
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static _Thread_local int holds_lock;
+    if (holds_lock)
+        return;
+    pthread_mutex_lock(&lock);
+    holds_lock = 1;
+    if (strcmp(function, "cuLaunchKernel") == 0)
+        at_launch();
+    holds_lock = 0;
+    pthread_mutex_unlock(&lock);
+}

@@ -25,15 +25,8 @@ static void work(int socket)
 
 struct newcomer new_newcomer(void)
 {
-    int sockets[2];
-    CHECK(!is_simulated() || getenv("SIM_LOCKS"));
-    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
-    struct newcomer newcomer = {fork(), sockets[0]};
-    close(sockets[newcomer.process != 0]);
-    if (newcomer.process == 0) {
-        work(sockets[1]);
-        exit(EXIT_SUCCESS);
-    }
+    struct newcomer newcomer;
+    newcomer.process = fork_peer(work, &newcomer.socket);
     return newcomer;
 }
 

@@ -29,15 +29,8 @@ static int answer(struct rival rival)
 
 struct rival new_rival(void)
 {
-    int sockets[2];
-    CHECK(!is_simulated() || getenv("SIM_LOCKS"));
-    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
-    struct rival rival = {fork(), sockets[0]};
-    close(sockets[rival.process != 0]);
-    if (rival.process == 0) {
-        serve(sockets[1]);
-        exit(EXIT_SUCCESS);
-    }
+    struct rival rival;
+    rival.process = fork_peer(serve, &rival.socket);
     OK(answer(rival));
     return rival;
 }

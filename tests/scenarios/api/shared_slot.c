@@ -53,19 +53,14 @@ SCENARIO(the_slot_is_not_shared_with_a_tracer_that_wants_it_alone, SIMULATOR)
 static cuptie_control_t watched;
 static _Thread_local long long readings[2], calls_seen;
 
-/* As TAU does: every callback takes the tool's lock, and a launch's read counters under it. */
+static void take_a_reading(void)
+{
+    readings[calls_seen++ % 2] = value(watched);
+}
+
 static void read_around_launches(const char *function)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static _Thread_local int holds_lock;
-    if (holds_lock)
-        return;
-    pthread_mutex_lock(&lock);
-    holds_lock = 1;
-    if (strcmp(function, "cuLaunchKernel") == 0)
-        readings[calls_seen++ % 2] = value(watched);
-    holds_lock = 0;
-    pthread_mutex_unlock(&lock);
+    under_the_tools_lock(function, take_a_reading);
 }
 
 static void check_reads_around_launches(void)

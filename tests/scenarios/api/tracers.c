@@ -167,19 +167,15 @@ SCENARIO(sass_events_are_refused_at_the_start_while_kernels_are_traced, ANYWHERE
     CHECK_EQUAL(stderr_count("another tool traces concurrent kernels"), 1);
 }
 
-/* As TAU does: every callback takes the tool's lock, and some read counters under it. */
+static void read_if_watching(void)
+{
+    if (watched)
+        OK(try_read(watched));
+}
+
 static void read_under_the_tools_lock(const char *function)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static _Thread_local int holds_lock;
-    if (holds_lock)
-        return;
-    pthread_mutex_lock(&lock);
-    holds_lock = 1;
-    if (watched && strcmp(function, "cuLaunchKernel") == 0)
-        OK(try_read(watched));
-    holds_lock = 0;
-    pthread_mutex_unlock(&lock);
+    under_the_tools_lock(function, read_if_watching);
 }
 
 static void *launch_some(void *unused)
