@@ -14,7 +14,7 @@ pub const CUPTIE_MAX_EVENTS: usize = 256;
 const MAX_PLANNED_EVENTS: usize = 1024;
 
 /// Placing an event asks CUPTI about it beside each set, at some milliseconds a question.
-const MOST_PLACED_SINGLY: usize = 32;
+const MOST_PLACED_SINGLY: usize = 12;
 
 pub fn can_count(inventory: &Inventory, device: usize, metric: &str) -> bool {
     // Resolving an unknown name would search for suggestions.
@@ -51,10 +51,13 @@ impl Planned {
     pub fn events(&self) -> impl Iterator<Item = &Event> + Clone {
         [&self.event].into_iter().chain(&self.companions)
     }
+}
 
-    fn metrics(&self) -> Vec<String> {
-        metrics_on(self.event.device, self.events())
-    }
+/// One GPU's events that must share a set.
+type Item = Vec<Planned>;
+
+fn metrics_of(item: &[Planned]) -> Vec<String> {
+    metrics_on(item[0].event.device, item.iter().flat_map(Planned::events))
 }
 
 /// A list of events as few single-pass sets.
@@ -87,50 +90,33 @@ impl Plan {
     /// without tensor operations. The sets that can be spared come last.
     pub fn sparing_tensor_passes(inventory: &Inventory, names: &[&str]) -> Result<Self> {
         let plain = Self::new(inventory, names)?;
-        let (mut tensor, mut others, mut witnesses) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for name in names {
-            let planned = Planned::new(inventory, name)?;
-            match Witness::of(&planned.event, |it| can_count(inventory, planned.event.device, it)) {
-                None => others.push(planned),
-                Some(witness) => {
-                    let is_new = witnesses.insert(planned.name.clone(), witness).is_none();
-                    tensor.extend(is_new.then_some(planned));
-                }
-            }
+        let (mut tensor, mut items, mut witnesses) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let events = names.iter().map(|name| Planned::new(inventory, name));
+        for planned in without_repeats(events.collect::<Result<_>>()?) {
+            let device = planned.event.device;
+            let witness = Witness::of(&planned.event, |it| can_count(inventory, device, it));
+            witnesses.extend(witness.map(|it| (planned.name.clone(), it)));
+            if witness.is_some() { &mut tensor } else { &mut items }.push(vec![planned]);
         }
-        let Some(device) = tensor.first().map(|planned| planned.event.device) else {
+        let Some(device) = tensor.first().map(|item| item[0].event.device) else {
             return Ok(plain);
         };
-        let _context = inventory.backend(device)?.catalog().hold_a_context()?;
-        let mut sparing = Self::of(inventory, others)?;
+        // A witness's metrics share a set, so that they count the same launches.
         for witness in BTreeSet::from_iter(witnesses.values()) {
-            sparing.add_witness(inventory, device, *witness)?;
+            let plan = |metric| Planned::new(inventory, &format!("{metric}:device={device}"));
+            let mut item = witness.metrics().iter().map(plan).collect::<Result<Item>>()?;
+            item.retain(|new| items.iter().flatten().all(|known| known.event != new.event));
+            items.extend((!item.is_empty()).then_some(item));
         }
-        let needed = sparing.sets.len();
-        if needed >= plain.sets.len() {
-            return Ok(plain);
-        }
-        sparing.add_singly(inventory, tensor)?;
+        let mut sparing = Self { witnesses, ..Self::of_items(inventory, [items, tensor].concat())? };
+        let mut sets = std::mem::take(&mut sparing.sets);
         // The FP64 set can come last, as work with only FP64 products skips the other sets.
-        let is_of_fp64 = |it: &Planned| witnesses.get(&it.name) == Some(&Witness::Dmma);
-        sparing.sets[needed..].sort_by_key(|set| set.iter().any(is_of_fp64));
-        Ok(Self { witnesses, ..sparing })
-    }
-
-    /// A witness's metrics share a set, so that they count the same launches.
-    fn add_witness(
-        &mut self,
-        inventory: &Inventory,
-        device: usize,
-        witness: Witness,
-    ) -> Result<()> {
-        let mut events = Vec::new();
-        for metric in witness.metrics() {
-            let planned = Planned::new(inventory, &format!("{metric}:device={device}"))?;
-            let is_new = self.sets.iter().flatten().all(|known| known.event != planned.event);
-            events.extend(is_new.then_some(planned));
-        }
-        if events.is_empty() { Ok(()) } else { self.place(inventory, device, events) }
+        sets.sort_by_key(|set| {
+            let witnesses = sparing.witnesses_of(set);
+            (!witnesses.is_empty(), witnesses.contains(&Witness::Dmma))
+        });
+        let needed = sets.partition_point(|set| sparing.witnesses_of(set).is_empty());
+        Ok(if needed < plain.sets.len() { Self { sets, ..sparing } } else { plain })
     }
 
     /// The witnesses that together rule out all of a set. Empty if the set is always needed.
@@ -140,46 +126,35 @@ impl Plan {
     }
 
     /// Puts each event into the first set that has room for it.
-    pub fn of(inventory: &Inventory, mut events: Vec<Planned>) -> Result<Self> {
+    pub fn of(inventory: &Inventory, events: Vec<Planned>) -> Result<Self> {
         Self::check_length(events.len())?;
-        let mut names = BTreeSet::new();
-        events.retain(|planned| names.insert(planned.name.clone()));
+        Self::of_items(inventory, without_repeats(events).map(|it| vec![it]).collect())
+    }
+
+    fn of_items(inventory: &Inventory, mut items: Vec<Item>) -> Result<Self> {
         // Otherwise each query for passes would create a context and destroy it again.
-        let devices = BTreeSet::from_iter(events.iter().map(|planned| planned.event.device));
+        let devices = BTreeSet::from_iter(items.iter().map(|item| item[0].event.device));
         let hold = |&device| inventory.backend(device)?.catalog().hold_a_context();
         let _contexts = devices.iter().map(hold).collect::<Result<Vec<_>>>()?;
         let mut plan = Self::default();
-        if events.len() > MOST_PLACED_SINGLY {
+        if items.len() > MOST_PLACED_SINGLY {
             for device in devices {
-                plan.pack(inventory, device, &mut events)?;
+                plan.pack(inventory, device, &mut items)?;
             }
         }
-        plan.add_singly(inventory, events).map(|()| plan)
+        items.into_iter().try_for_each(|item| plan.place(inventory, item)).map(|()| plan)
     }
 
-    fn add_singly(&mut self, inventory: &Inventory, events: Vec<Planned>) -> Result<()> {
-        for planned in events {
-            match inventory.backend(planned.event.device)?.catalog().passes(&planned.metrics())? {
-                Some(0 | 1) => self.place(inventory, planned.event.device, vec![planned])?,
-                passes => self.left_out.push((planned, passes)),
-            }
-        }
-        Ok(())
-    }
-
-    /// Moves into sets those of a device's events that its catalog can sort quickly.
-    fn pack(
-        &mut self,
-        inventory: &Inventory,
-        device: usize,
-        events: &mut Vec<Planned>,
-    ) -> Result<()> {
+    /// Moves into sets those of a device's items that its catalog can sort quickly.
+    fn pack(&mut self, inventory: &Inventory, device: usize, items: &mut Vec<Item>) -> Result<()> {
         let is_own = |planned: &Planned| planned.event.device == device;
-        let own: Vec<_> = events.iter().filter(|planned| is_own(planned)).cloned().collect();
-        let items: Vec<_> = own.iter().map(Planned::metrics).collect();
-        for pass in inventory.backend(device)?.catalog().pack(&items, CUPTIE_MAX_EVENTS)? {
-            let members: Vec<_> = pass.iter().map(|&index| own[index].clone()).collect();
-            events.retain(|planned| members.iter().all(|member| member.name != planned.name));
+        let own = Vec::from_iter(items.iter().filter(|item| is_own(&item[0])).cloned());
+        let metrics = Vec::from_iter(own.iter().map(|item| metrics_of(item)));
+        // Some items have several events.
+        let most = CUPTIE_MAX_EVENTS - own.iter().map(|item| item.len() - 1).sum::<usize>();
+        for pass in inventory.backend(device)?.catalog().pack(&metrics, most)? {
+            let members = Vec::from_iter(pass.iter().flat_map(|&index| own[index].clone()));
+            items.retain(|item| members.iter().all(|member| member.name != item[0].name));
             let has_room = |set: &&mut Vec<Planned>| {
                 set.len() + members.len() <= CUPTIE_MAX_EVENTS && !set.iter().any(is_own)
             };
@@ -191,16 +166,27 @@ impl Plan {
         Ok(())
     }
 
-    fn place(&mut self, inventory: &Inventory, device: usize, new: Vec<Planned>) -> Result<()> {
+    fn place(&mut self, inventory: &Inventory, item: Item) -> Result<()> {
+        let device = item[0].event.device;
         let catalog = inventory.backend(device)?.catalog();
-        for set in self.sets.iter_mut().filter(|set| set.len() + new.len() <= CUPTIE_MAX_EVENTS) {
-            let events = set.iter().chain(&new).flat_map(Planned::events);
+        let passes = catalog.passes(&metrics_of(&item))?;
+        if !matches!(passes, Some(0 | 1)) {
+            self.left_out.extend(item.into_iter().map(|planned| (planned, passes)));
+            return Ok(());
+        }
+        for set in self.sets.iter_mut().filter(|set| set.len() + item.len() <= CUPTIE_MAX_EVENTS) {
+            let events = set.iter().chain(&item).flat_map(Planned::events);
             if catalog.fit_one_pass(&metrics_on(device, events))? {
-                set.extend(new);
+                set.extend(item);
                 return Ok(());
             }
         }
-        self.sets.push(new);
+        self.sets.push(item);
         Ok(())
     }
+}
+
+fn without_repeats(events: Vec<Planned>) -> impl Iterator<Item = Planned> {
+    let mut names = BTreeSet::new();
+    events.into_iter().filter(move |planned| names.insert(planned.name.clone()))
 }
