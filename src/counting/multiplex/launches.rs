@@ -25,8 +25,8 @@ const DRAIN_AFTER_WAITING_KERNEL: Duration = Duration::from_millis(50);
 /// After a wait that was in vain, nothing is measured for this many times as long.
 const REST_PER_WAIT: u32 = 10;
 
-/// As many samples as fit between two collections.
-const MOST_OWED: usize = 60;
+/// The samples that may wait for a collection. Each holds a control.
+const MOST_OWED: usize = 128;
 
 /// A launch on a GPU that is being counted.
 struct Sorted {
@@ -176,19 +176,26 @@ impl Multiplexer {
         let choose =
             || self.books.lock().choose(*device, (*class, launch.context), !accounts.is_empty());
         self.flush();
-        let pass = match choose() {
-            Step::Measure(pass) => pass,
-            Step::Count => BULK,
-            Step::Skip => return Step::Skip,
+        let counted = self.with_book(*device, |book| book.bulk.context).flatten();
+        let needs_collection = || {
+            let pass = match choose() {
+                Step::Measure(pass) => pass,
+                Step::Count => BULK,
+                Step::Skip => return false,
+            };
+            let is_full = |it: &Meter| it.holds_another_pass(pass) || it.owed() >= MOST_OWED;
+            (pass == BULK && counted != Some(launch.context))
+                || self.meters.lock().get(device).is_some_and(is_full)
         };
-        let is_full = |meter: &Meter| meter.holds_another_pass(pass) || meter.owed() >= MOST_OWED;
-        let facts = |book: &mut Book| (book.bulk.context, book.awaits_records(*class));
-        let (counted, awaits_records) = self.with_book(*device, facts).unwrap_or_default();
-        let is_elsewhere = pass == BULK && counted != Some(launch.context);
-        if is_elsewhere || self.meters.lock().get(device).is_some_and(is_full) {
+        // A collection costs a round of the passes, and the times alone may show that to be in vain.
+        if needs_collection() {
+            self.with_book(*device, Book::review);
+        }
+        if needs_collection() {
             self.collect(*device);
             self.with_book(*device, Book::review);
         }
+        let awaits_records = self.with_book(*device, |it| it.awaits_records(*class)) == Some(true);
         match choose() {
             // Only records show what patching will cost, and whether a graph may be measured.
             Step::Measure(pass)

@@ -1,9 +1,7 @@
 //! Decides which launches to measure, and in which pass, within a budget of time.
 //!
-//! The counters count one pass at a time, and a change of pass takes as long as about 30 samples.
-//! So the counters stay in a pass while launches want it, and then return to the bulk count.
-
-use std::collections::BTreeMap;
+//! The counters go through the passes in order, and a round of them takes as long as 20 to 40
+//! samples. So the counters stay in a pass while launches want it, and then return to the bulk count.
 
 use super::passes::{BULK, Passes};
 
@@ -24,8 +22,10 @@ pub enum Urgency {
     /// To see whether anything has changed.
     #[default]
     Routine,
-    /// To confirm a sample, or for a kernel with little time.
+    /// To confirm a sample, or for a change of pass that serves one launch of a small kernel.
     Minor,
+    /// For a small kernel's other first samples.
+    Modest,
     /// For work that no sample explains.
     Major,
     /// For a notable kernel's first sample in a pass, if that is quick.
@@ -48,6 +48,7 @@ impl Budget {
         let (of_allowance, of_run) = match urgency {
             Urgency::First => (2.0, 0.1),
             Urgency::Major => (1.0, 0.1),
+            Urgency::Modest => (0.6, 0.05),
             Urgency::Minor => (0.15, 0.015),
             Urgency::Routine => (0.08, 0.01),
         };
@@ -80,6 +81,8 @@ pub struct Candidate {
 #[derive(Clone, Default)]
 struct Need {
     taken: u32,
+    /// The first sample is still in the counters, so that nothing can be explained yet.
+    is_owed: bool,
     /// Samples are wanted until this many are taken.
     target: u32,
     urgency: Urgency,
@@ -118,6 +121,8 @@ struct Demand {
     is_notable: bool,
     /// By pass.
     needs: Vec<Need>,
+    /// The passes that the class's next launch will want.
+    wanted: Vec<usize>,
 }
 
 /// What a review has found of one class.
@@ -137,8 +142,6 @@ pub struct Schedule {
     /// Samples that may show unexplained work are still in the counters.
     pub awaits_news: bool,
     demands: Vec<Demand>,
-    /// Passes and the notable classes that want them next, with the launch by which each is due.
-    awaited: BTreeMap<(usize, usize), u64>,
     /// The launches of all classes, now and when the last new class came.
     launches: u64,
     at_last_new_class: u64,
@@ -161,27 +164,60 @@ impl Schedule {
         self.demands[class].launches
     }
 
+    /// How many launches the counters wait for one that wants them: two steps of a loop.
+    fn patience(&self) -> u64 {
+        2 * self.demands.len() as u64 + 8
+    }
+
+    /// The most launches from one of this launch's class to the next, up to this one.
+    fn longest_gap(&self, launch: Candidate) -> u64 {
+        let Demand { last, longest_gap, .. } = self.demands[launch.class];
+        longest_gap.max(self.launches + 1 - last)
+    }
+
+    /// The launches since the last new class, for each class.
+    fn calm(&self) -> f64 {
+        (self.launches - self.at_last_new_class) as f64 / self.demands.len() as f64
+    }
+
+    /// Whether samples are worth a round to collect them. A change of pass collects them anyway.
+    pub fn has_news(&self) -> bool {
+        self.awaits_news && self.current == BULK && self.calm() >= 2.0
+    }
+
+    /// How much a sample of the launch in this pass matters, and by how long it slows the launch.
+    fn weigh(&self, launch: Candidate, pass: usize, passes: &Passes) -> (Urgency, f64) {
+        let demand = &self.demands[launch.class];
+        let need = &demand.needs[pass];
+        // One round gives all its samples to a kernel that keeps coming at short intervals.
+        let is_frequent = self.longest_gap(launch) < demand.launches;
+        let is_patched = passes.all[pass].patches_kernels;
+        let slowdown = f64::from(is_patched) * PATCHED_SLOWDOWN * launch.seconds;
+        let is_change = pass != self.current && pass != BULK;
+        let urgency = match need.rank(pass, passes) {
+            _ if need.search > 0 && need.taken > 0 => need.search_urgency,
+            0..=2 if is_change && demand.share < WORTH_A_CHANGE && !is_frequent => Urgency::Minor,
+            0..=2 if !demand.is_notable => Urgency::Modest,
+            0..=2 if slowdown < QUICK_SECONDS => Urgency::First,
+            0..=2 => Urgency::Major,
+            // A change of pass is too dear for a sample that only confirms.
+            _ if is_change && need.urgency < Urgency::Major => Urgency::Routine,
+            _ => need.urgency,
+        };
+        (urgency, slowdown)
+    }
+
     /// The passes that the launch wants most, from the current one on.
     fn wanted(&self, launch: Candidate, passes: &Passes, budget: &Budget) -> Vec<usize> {
-        let Demand { is_notable, share, needs, .. } = &self.demands[launch.class];
+        let Demand { needs, launches, .. } = &self.demands[launch.class];
+        let may_leave_bulk = launch.may_leave_bulk && *launches >= passes.opening_samples.into();
+        let is_allowed = |(urgency, seconds)| budget.allows(urgency, seconds);
         let is_wanted = |&pass: &usize| {
-            let (need, is_patched) = (&needs[pass], passes.all[pass].patches_kernels);
-            let slowdown = f64::from(is_patched) * PATCHED_SLOWDOWN * launch.seconds;
-            let urgency = match need.rank(pass, passes) {
-                _ if need.search > 0 && need.taken > 0 => need.search_urgency,
-                0..=2 if !is_notable => Urgency::Minor,
-                1 | 2 if pass != self.current && *share < WORTH_A_CHANGE => Urgency::Minor,
-                0..=2 if slowdown < QUICK_SECONDS => Urgency::First,
-                0..=2 => Urgency::Major,
-                // A change of pass is too dear for a sample that only confirms.
-                _ if pass != self.current && need.urgency < Urgency::Major => Urgency::Routine,
-                _ => need.urgency,
-            };
-            (need.search > 0 || need.taken < need.target)
+            (needs[pass].search > 0 || needs[pass].taken < needs[pass].target)
                 && launch.may_be_measured
-                && (pass == BULK || launch.may_leave_bulk)
-                && (!is_patched || launch.may_be_patched)
-                && budget.allows(urgency, slowdown)
+                && (pass == BULK || may_leave_bulk)
+                && (!passes.all[pass].patches_kernels || launch.may_be_patched)
+                && is_allowed(self.weigh(launch, pass, passes))
         };
         let in_turn = (self.current..needs.len()).chain(0..self.current);
         let mut wanted = Vec::from_iter(in_turn.filter(is_wanted));
@@ -192,68 +228,75 @@ impl Schedule {
         wanted
     }
 
-    pub fn choose(&self, launch: Candidate, passes: &Passes, budget: &Budget) -> Step {
-        let wanted = self.wanted(launch, passes, budget).first().copied();
-        let last = if wanted.is_some() { self.current } else { usize::MAX };
-        let mut awaited = self.awaited.range((self.current, 0)..=(last, usize::MAX));
-        let is_awaited = awaited.any(|(key, &due)| key.1 != launch.class && due >= self.launches);
-        let is_patient = self.idle + weight(launch) < (2 * self.demands.len() + 8) as f64;
+    /// Whether the counters had better stay than go on to that pass, for other launches' sake.
+    fn stays(&self, launch: Candidate, next: usize) -> bool {
+        let end = if next > self.current { next } else { usize::MAX };
+        let passed = if self.current == BULK { 0..1 } else { self.current..end };
+        let is_awaited = |(class, it): (usize, &Demand)| {
+            let (since, gap) = (self.launches - it.last, it.longest_gap);
+            let is_due = since <= 2 * gap && since + self.patience() >= gap;
+            is_due && class != launch.class && it.wanted.iter().any(|pass| passed.contains(pass))
+        };
         // More new kernels may follow, and each begins in the bulk pass.
-        let is_discovering = self.launches - self.at_last_new_class < self.demands.len() as u64 / 3
+        let is_discovering = self.calm() < 1.0 / 3.0
             && self.demands[launch.class].last < self.launches
             && launch.seconds < LONG_SECONDS;
-        let stays = (is_awaited && is_patient) || (is_discovering && self.current == BULK);
-        let taken = self.demands[launch.class].needs[BULK].taken;
-        match wanted {
-            Some(pass) if pass == self.current || taken == 0 || !stays => Step::Measure(pass),
+        let is_patient = self.idle + weight(launch) < self.patience() as f64;
+        (is_discovering && self.current == BULK)
+            || (is_patient && self.demands.iter().enumerate().any(is_awaited))
+    }
+
+    pub fn choose(&self, launch: Candidate, passes: &Passes, budget: &Budget) -> Step {
+        let needs = &self.demands[launch.class].needs;
+        let is_rare = self.longest_gap(launch) > self.patience();
+        let cannot_wait = |pass| is_rare && self.weigh(launch, pass, passes).0 >= Urgency::Major;
+        match self.wanted(launch, passes, budget).first().copied() {
+            Some(pass) if pass == self.current || needs[BULK].taken == 0 => Step::Measure(pass),
+            Some(pass) if cannot_wait(pass) || !self.stays(launch, pass) => Step::Measure(pass),
             // The bulk pass needs two samples, and the kernel may have no launch to spare.
-            Some(_) if self.current == BULK && taken == 1 => Step::Measure(BULK),
-            _ if stays && self.current != BULK => Step::Skip,
+            Some(_) if self.current == BULK && needs[BULK].taken == 1 => Step::Measure(BULK),
+            Some(_) if self.current != BULK => Step::Skip,
+            None if self.current != BULK && self.stays(launch, BULK) => Step::Skip,
             _ => Step::Count,
         }
     }
 
     /// Call for each launch, with what was done.
     pub fn note(&mut self, launch: Candidate, step: Step, passes: &Passes, budget: &Budget) {
-        let demand = &mut self.demands[launch.class];
-        (demand.launches, self.launches) = (demand.launches + 1, self.launches + 1);
-        let gap = self.launches - std::mem::replace(&mut demand.last, self.launches);
-        demand.longest_gap = demand.longest_gap.max(gap);
         self.idle += weight(launch);
         match step {
-            Step::Measure(pass) => {
-                let need = &mut demand.needs[pass];
-                let urgency = if need.search > 0 { need.search_urgency } else { need.urgency };
-                let is_cheap =
-                    (need.search > 0 || need.taken == 0) && budget.allows(Urgency::Routine, 0.0);
-                self.awaits_news |= urgency == Urgency::Major || is_cheap;
-                (need.taken, need.search) = (need.taken + 1, need.search.saturating_sub(1));
-                (self.current, self.idle) = (pass, 0.0);
-                need.urgency =
-                    if need.taken < need.target { need.urgency } else { Urgency::Routine };
-                if pass == BULK {
-                    demand.next_look = Some((demand.launches * 3 / 2).max(demand.launches + 16));
-                }
-            }
-            Step::Count if self.current != BULK => {
-                (self.current, self.awaited) = (BULK, BTreeMap::new());
-            }
-            Step::Count | Step::Skip => {}
+            Step::Measure(pass) => self.note_sample(launch, pass, passes),
+            Step::Count => self.current = BULK,
+            Step::Skip => {}
         }
-        let need = &mut demand.needs[BULK];
-        let is_due = demand.next_look == Some(demand.launches);
+        let (longest_gap, demand) = (self.longest_gap(launch), &mut self.demands[launch.class]);
+        (demand.launches, self.launches) = (demand.launches + 1, self.launches + 1);
+        (demand.last, demand.longest_gap) = (self.launches, longest_gap);
+        let (need, is_due) = (&mut demand.needs[BULK], demand.next_look == Some(demand.launches));
         if is_due && demand.is_notable && need.taken >= need.target {
             (need.target, need.urgency) = (need.taken + 1, Urgency::Minor);
         }
-        let (is_worth_waiting, due) =
-            (demand.launches > 1 && demand.is_notable, self.launches + demand.longest_gap * 3 / 2);
-        let wanted = self.wanted(launch, passes, budget);
-        for pass in 0..passes.all.len() {
-            match is_worth_waiting && wanted.contains(&pass) {
-                true => self.awaited.insert((pass, launch.class), due),
-                false => self.awaited.remove(&(pass, launch.class)),
-            };
+        if demand.launches > 1 {
+            self.demands[launch.class].wanted = self.wanted(launch, passes, budget);
         }
+    }
+
+    fn note_sample(&mut self, launch: Candidate, pass: usize, passes: &Passes) {
+        self.awaits_news |= self.weigh(launch, pass, passes).0 >= Urgency::Major;
+        (self.current, self.idle) = (pass, 0.0);
+        let Demand { needs, launches, next_look, .. } = &mut self.demands[launch.class];
+        let need = &mut needs[pass];
+        need.is_owed |= need.taken == 0;
+        (need.taken, need.search) = (need.taken + 1, need.search.saturating_sub(1));
+        need.urgency = if need.taken < need.target { need.urgency } else { Urgency::Routine };
+        if pass == BULK {
+            *next_look = Some(((*launches + 1) * 3 / 2).max(*launches + 17));
+        }
+    }
+
+    pub fn note_collection(&mut self) {
+        self.awaits_news = false;
+        self.demands.iter_mut().flat_map(|it| &mut it.needs).for_each(|it| it.is_owed = false);
     }
 
     /// Has each notable class measured once more: in the bulk pass, whose samples show what else is
@@ -281,7 +324,7 @@ impl Demand {
         (self.share, self.is_notable) = (finding.share, finding.is_notable);
         for (pass, need) in self.needs.iter_mut().enumerate() {
             need.search_urgency = finding.unexplained[pass].map_or(Urgency::Routine, |it| it.1);
-            match finding.unexplained[pass] {
+            match finding.unexplained[pass].filter(|_| !need.is_owed) {
                 None => (need.search, need.failed_searches) = (0, 0),
                 Some((period, _)) if need.search == 0 && self.launches >= need.not_before => {
                     need.search = (1.25 * period).round() as u32;

@@ -61,14 +61,15 @@ impl Book {
         if has_grown {
             self.schedule.refresh(Urgency::Routine);
         }
-        has_grown || self.schedule.awaits_news
+        has_grown || self.schedule.has_news()
     }
 
-    /// Whether a read can do without the bulk count, as that has only a little more of known strata.
+    /// Whether a read needs no collection, as the bulk count has only a little more of known strata.
     pub fn can_read_without_bulk(&self, account: Account) -> bool {
         let Some(own) = self.tallies.get(&account).map(|tally| &tally.census) else { return true };
         let is_known = |stratum| own.strata.contains_key(stratum);
-        self.bulk.census.strata.keys().all(is_known)
+        !self.schedule.awaits_news
+            && self.bulk.census.strata.keys().all(is_known)
             && self.bulk.census.seconds() <= UNCOLLECTED_SHARE * own.seconds()
     }
 
@@ -109,7 +110,7 @@ impl Book {
 
     /// Ends the bulk count, which holds the samples of its pass too. `counts` is `None` if lost.
     pub fn add_bulk(&mut self, counts: Option<&[f64]>) {
-        self.schedule.awaits_news = false;
+        self.schedule.note_collection();
         let next = OpenBulk { number: self.bulk.number + 1, ..OpenBulk::default() };
         let ended = std::mem::replace(&mut self.bulk, next);
         let counts = counts.filter(|_| ended.context.is_some() || !ended.has_other_contexts);

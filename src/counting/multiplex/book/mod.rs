@@ -176,9 +176,7 @@ impl Book {
             class,
             seconds: self.classes[class].longest,
             may_be_measured: function.ending < Ending::Waits && is_known && is_of_use,
-            may_leave_bulk: is_chosen
-                && function.runs_kernels()
-                && launches >= self.passes.opening_samples.into(),
+            may_leave_bulk: is_chosen && function.runs_kernels(),
             // CUPTI holds a patched kernel's launch until the kernel ends.
             may_be_patched: function.work == Work::Kernel && function.ending == Ending::InItsLaunch,
         }

@@ -123,7 +123,9 @@ impl Book {
             work == Work::Kernel && !is_alone && overlap as f64 > TOLERABLE_OVERLAP * 1e9 * seconds;
         let class = &mut self.classes[class];
         class.has_record = true;
-        class.longest = (DECAY * class.longest).max(f64::from(!is_patched) * new.sums.seconds());
+        // A class of copies has all sizes, so that an early large one says nothing of the next.
+        let decay = if self.functions[function].runs_kernels() { DECAY } else { 0.0 };
+        class.longest = (decay * class.longest).max(f64::from(!is_patched) * new.sums.seconds());
         for (launch, sign) in [(&old, -1.0), (&new, 1.0)] {
             self.file(launch, sign);
             self.note_recurrence(launch, sign);

@@ -167,8 +167,14 @@ impl Model {
             return Step::Skip;
         }
         self.flush();
-        let pass = if let Step::Measure(pass) = choose(self) { pass } else { BULK };
-        if choose(self) != Step::Skip && (pass != self.pass || self.owed.len() >= MOST_OWED) {
+        let is_due = |model: &Self| match choose(model) {
+            Step::Measure(pass) => pass != model.pass || model.owed.len() >= MOST_OWED,
+            step => step == Step::Count && model.pass != BULK,
+        };
+        if is_due(self) {
+            self.book().review();
+        }
+        if is_due(self) {
             self.collect();
             self.book().review();
         }
