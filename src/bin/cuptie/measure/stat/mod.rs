@@ -118,7 +118,7 @@ impl Stat {
                 {
                     Err(format!("{} is a property of a kernel: add --per-kernel", value.name))?;
                 }
-                if self.is_multiplexed(&inventory, request.passes.len())? {
+                if self.is_multiplexed(&inventory, &mut request)? {
                     request.multiplex();
                 }
                 if self.per_kernel {
@@ -155,7 +155,12 @@ impl Stat {
         Some(format!("\nNext, to see {question}:\n  {command}{switch}{naming} -- {words}\n"))
     }
 
-    fn is_multiplexed(&self, inventory: &Inventory, passes: usize) -> Result<bool> {
+    fn is_multiplexed(&self, inventory: &Inventory, request: &mut Request) -> Result<bool> {
+        if !self.rerun && request.calls_for_multiplexing(inventory)? {
+            return Ok(true);
+        }
+        request.plan(inventory)?;
+        let passes = request.passes.len();
         if self.multiplex || (passes > 1 && !self.rerun) {
             let advice = match passes {
                 1 => String::new(),

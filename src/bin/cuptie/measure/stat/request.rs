@@ -53,6 +53,9 @@ pub struct Request {
     pub peaks: Selection,
     /// By the name that the user or a formula gave. Processes report events by their full spelling.
     events: BTreeMap<String, Event>,
+    /// The full spellings of all events to count, in the order in which they are planned.
+    counted: Vec<String>,
+    /// Empty until `plan` or `multiplex`.
     pub passes: Vec<Pass>,
     /// `passes` is then one list of all events, and the program runs once.
     pub is_multiplexed: bool,
@@ -144,7 +147,8 @@ impl Request {
             // The peaks come first, to share the clock's pass, which has no `sass` counters.
             wanted.splice(..0, request.peaks.events().into_iter().map(str::to_owned));
         }
-        request.plan(inventory, wanted.iter().map(String::as_str).collect())?;
+        let spelling = |name: &String| Ok(inventory.resolve(name)?.spelling(None));
+        request.counted = wanted.iter().map(spelling).collect::<Result<_>>()?;
         Ok(request)
     }
 
@@ -170,14 +174,22 @@ impl Request {
         Ok(())
     }
 
-    fn plan(&mut self, inventory: &Inventory, mut names: Vec<&str>) -> Result<()> {
+    /// Whether the events can be multiplexed, and must be for one run. That is quicker to ask than
+    /// a plan, which a multiplexed process makes for itself.
+    pub fn calls_for_multiplexing(&self, inventory: &Inventory) -> Result<bool> {
+        let (metrics, _) = metrics(inventory, &self.counted)?;
+        Ok(self.has_counters() && inventory.passes_to_combine(0, &metrics).is_ok_and(|it| it > 1))
+    }
+
+    pub fn plan(&mut self, inventory: &Inventory) -> Result<()> {
         if !self.has_counters() {
-            self.passes.push(Pass::default());
+            self.passes = vec![Pass::default()];
             return Ok(());
         }
         let clock = [BUSY_CYCLES, CYCLES_PER_SECOND];
         let mut asked_for: Vec<_> =
             self.events.values().map(|event| event.spelling(None)).collect();
+        let mut names = Vec::from_iter(self.counted.iter().map(String::as_str));
         if clock.iter().all(|name| inventory.resolve(name).is_ok()) {
             names.extend(clock);
         }
@@ -243,9 +255,7 @@ impl Request {
 
     /// Puts all passes into one run. Its times come from tracing, so it needs no clock.
     pub fn multiplex(&mut self) {
-        let (peaks, all) = (self.peaks.events(), self.passes.iter().flat_map(|pass| &pass.events));
-        let wanted = all.filter(|event| self.wants(event) || peaks.contains(&event.as_str()));
-        let mut events = wanted.unique().cloned().collect_vec();
+        let mut events = self.counted.iter().unique().cloned().collect_vec();
         if events.is_empty() {
             // With only launch values: a GPU is watched only if it has something to count.
             events.push(BUSY_CYCLES.into());
