@@ -108,7 +108,8 @@ impl Plan {
             item.retain(|new| items.iter().flatten().all(|known| known.event != new.event));
             items.extend((!item.is_empty()).then_some(item));
         }
-        let mut sparing = Self { witnesses, ..Self::of_items(inventory, [items, tensor].concat())? };
+        let mut sparing =
+            Self { witnesses, ..Self::of_items(inventory, [items, tensor].concat())? };
         let mut sets = std::mem::take(&mut sparing.sets);
         // The FP64 set can come last, as work with only FP64 products skips the other sets.
         sets.sort_by_key(|set| {

@@ -318,6 +318,9 @@ fn padding_changes_no_verdict() {
             .is(Some(Limit::Parallelism), "Blocks");
         let short = Kernel { padding, microseconds: 5.0, blocks: 1056.0, ..triad(16.0) };
         short.is(Some(Limit::Bandwidth), "DRAM");
+        let half_busy = Kernel { padding, blocks: 1056.0, unit: ("pipe_alu", 55.0), ..FULL_GRID };
+        Kernel { microseconds: 4.0, ..half_busy }.is(Some(Limit::LaunchOverhead), "too short");
+        Kernel { microseconds: 5.5, ..half_busy }.is(None, "half busy");
     }
     Kernel { blocks: 1e6, microseconds: 600.0, busy_sms: 0.7, ..EMPTY }
         .is(Some(Limit::LaunchOverhead), "after 2 instructions");
