@@ -114,8 +114,9 @@ struct Demand {
     launches: u64,
     /// The launch from which the bulk pass takes another sample, in case the work has changed.
     next_look: Option<u64>,
-    /// The number of the class's last launch among all launches, and the longest gap in these.
+    /// The number of the class's last launch among all launches, and the last and longest gaps.
     last: u64,
+    gap: u64,
     longest_gap: u64,
     share: f64,
     is_notable: bool,
@@ -233,8 +234,8 @@ impl Schedule {
         let end = if next > self.current { next } else { usize::MAX };
         let passed = if self.current == BULK { 0..1 } else { self.current..end };
         let is_awaited = |(class, it): (usize, &Demand)| {
-            let (since, gap) = (self.launches - it.last, it.longest_gap);
-            let is_due = since <= 2 * gap && since + self.patience() >= gap;
+            let since = self.launches - it.last;
+            let is_due = since <= 2 * it.longest_gap && since + self.patience() >= it.gap;
             is_due && class != launch.class && it.wanted.iter().any(|pass| passed.contains(pass))
         };
         // More new kernels may follow, and each begins in the bulk pass.
@@ -271,7 +272,8 @@ impl Schedule {
         }
         let (longest_gap, demand) = (self.longest_gap(launch), &mut self.demands[launch.class]);
         (demand.launches, self.launches) = (demand.launches + 1, self.launches + 1);
-        (demand.last, demand.longest_gap) = (self.launches, longest_gap);
+        demand.gap = self.launches - std::mem::replace(&mut demand.last, self.launches);
+        demand.longest_gap = longest_gap;
         let (need, is_due) = (&mut demand.needs[BULK], demand.next_look == Some(demand.launches));
         if is_due && demand.is_notable && need.taken >= need.target {
             (need.target, need.urgency) = (need.taken + 1, Urgency::Minor);
