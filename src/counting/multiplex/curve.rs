@@ -94,6 +94,14 @@ impl Curve {
         (!is_beyond(query.gauge.best)).then_some(all)
     }
 
+    /// The most work that a time can hide which is mostly fixed: what the slack is worth on the way
+    /// to the next longer samples.
+    pub fn most_hidden(&self, query: Query) -> Option<f64> {
+        let reach = Some(query.gauge.best).filter(|&it| it < query.fixed)? + query.slack;
+        let longer = self.cluster(self.nearest_sides(reach).1?, query)?;
+        Some(longer.value * (reach / longer.gauge).min(1.0))
+    }
+
     pub fn is_zero(&self) -> bool {
         !self.points.is_empty() && self.points.iter().all(|point| point.value == 0.0)
     }

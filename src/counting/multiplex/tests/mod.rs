@@ -144,6 +144,31 @@ fn a_region_of_another_phase_does_not_get_the_mean() {
 }
 
 #[test]
+fn regions_of_launches_too_short_to_differ_in_time_do_not_get_each_others_work() {
+    let level = |level: u64, times| {
+        vec![
+            Launch { region: Some(Account(2 + level)), ..Launch::of(0, 1 << (26 - 3 * level), 8) };
+            times
+        ]
+    };
+    let down = (0..6).flat_map(|it| level(it, 2)).chain(level(6, 50));
+    let cycle = Vec::from_iter(down.chain((0..6).rev().flat_map(|it| level(it, 2))));
+    for seed in 0..8 {
+        let mut model = Model::new(seed);
+        model.cold_seconds_per_byte = 1e-12;
+        cycle.repeat(200).into_iter().for_each(|launch| model.launch(launch));
+        let model = model.finish();
+        for region in (2..9).map(Account) {
+            let (value, truth) = (model.values(region)[FLOPS], model.truth(region)[FLOPS]);
+            assert!(
+                value.is_useless || is_inside(value, truth),
+                "{seed} {region:?}: {truth} {value:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn four_launches_of_each_of_many_kernels_fill_three_passes() {
     const KERNELS: usize = 16;
     let pass = |_| Pass {

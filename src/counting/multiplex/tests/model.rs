@@ -75,6 +75,8 @@ pub struct Model {
     kernels: BTreeMap<String, Counts>,
     pub seconds: f64,
     pub unmeasured_seconds: f64,
+    /// What a measured launch loses on its first megabyte, which it does not find in a cache.
+    pub cold_seconds_per_byte: f64,
 }
 
 fn passes() -> Passes {
@@ -116,6 +118,7 @@ impl Model {
             kernels: BTreeMap::new(),
             seconds: 0.0,
             unmeasured_seconds: 0.0,
+            cold_seconds_per_byte: 0.0,
         }
     }
 
@@ -249,7 +252,8 @@ impl Model {
         let slowdown = f64::from(pass == PATCHED) * (PATCHED_SLOWDOWN - 1.0) * seconds;
         self.pass = pass;
         self.spend(RANGE_SECONDS + slowdown);
-        seconds + slowdown + f64::from(is_serial) * PADDING_SECONDS
+        let cold = self.cold_seconds_per_byte * counts.1[3].min(1e6);
+        seconds + slowdown + cold + f64::from(is_serial) * PADDING_SECONDS
     }
 
     pub fn finish(mut self) -> Self {

@@ -112,7 +112,11 @@ impl<'a> Part<'a> {
         if self.passes().metrics[metric].witness.is_some() && curve.is_zero() {
             return Some(Bounds::default());
         }
-        let bounds = curve.predict(Query { least_doubt, ..self.time_on(&curve)? })?;
+        let query = Query { least_doubt, ..self.time_on(&curve)? };
+        // A region may have just those short launches that hide the most.
+        let is_unchecked = least_doubt > 0.0 && self.passes().is_in_bulk_count(metric);
+        let hidden = is_unchecked.then(|| curve.most_hidden(query)).flatten();
+        let bounds = hidden.into_iter().fold(curve.predict(query)?, Bounds::including);
         let nearest = self.nearest_size(metric)?;
         let (size, best) = (self.stratum.size, bounds.best);
         let bounds = bounds
