@@ -14,6 +14,10 @@ use crate::os::{immediate_exit, process};
 /// How long an exiting process waits for its last kernels, which may never end.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
 
+/// Each thread in `exit` takes the next handler, and must find one of ours before NVIDIA's. A taken
+/// one is replaced, but this many threads may come before that.
+const SIMULTANEOUS_EXITS: usize = 32;
+
 /// Ends a tool that is no observer, after the observer. It needs an earlier `register`.
 pub static ENDING: OnceLock<Box<dyn Fn() + Send + Sync>> = OnceLock::new();
 static ARE_TOOLS_SAVED: AtomicBool = AtomicBool::new(false);
@@ -21,7 +25,7 @@ static HAS_SETTLED: AtomicBool = AtomicBool::new(false);
 
 /// Call after CUDA and CUPTI have registered their exit handlers, so that ours runs first.
 pub fn register() -> Result<()> {
-    process::at_exit(exit_handler)
+    (0..SIMULTANEOUS_EXITS).try_for_each(|_| process::at_exit(exit_handler))
 }
 
 /// Takes the last counts at `_exit` too, and when a pool terminates its worker.
@@ -53,7 +57,7 @@ extern "C" fn exit_handler() {
     immediate_exit::note_an_end();
     if !process::is_exiting() {
         // Another thread's `exit` would go on to the next handlers, NVIDIA's, while we need those.
-        let _ = register();
+        let _ = process::at_exit(exit_handler);
         take_last_counts();
     }
     immediate_exit::yield_to_an_earlier_end();
