@@ -22,7 +22,7 @@ pub enum Urgency {
     /// To see whether anything has changed.
     #[default]
     Routine,
-    /// To confirm a sample, or for a change of pass that serves one launch of a small kernel.
+    /// To confirm a sample, or for a round that serves one launch of a small kernel.
     Minor,
     /// For a small kernel's other first samples.
     Modest,
@@ -195,9 +195,12 @@ impl Schedule {
         let is_patched = passes.all[pass].patches_kernels;
         let slowdown = f64::from(is_patched) * PATCHED_SLOWDOWN * launch.seconds;
         let is_change = pass != self.current && pass != BULK;
+        let starts_round = is_change && (self.current == BULK || pass < self.current);
         let urgency = match need.rank(pass, passes) {
             _ if need.search > 0 && need.taken > 0 => need.search_urgency,
-            0..=2 if is_change && demand.share < WORTH_A_CHANGE && !is_frequent => Urgency::Minor,
+            0..=2 if starts_round && demand.share < WORTH_A_CHANGE && !is_frequent => {
+                Urgency::Minor
+            }
             0..=2 if !demand.is_notable => Urgency::Modest,
             0..=2 if slowdown < QUICK_SECONDS => Urgency::First,
             0..=2 => Urgency::Major,
