@@ -88,7 +88,14 @@ impl Plan {
 
     /// As `new` for one GPU's events, but with witnesses if those spare passes for a program
     /// without tensor operations. The sets that can be spared come last.
-    pub fn sparing_tensor_passes(inventory: &Inventory, names: &[&str]) -> Result<Self> {
+    ///
+    /// On GH100, tensor operations add 14 ms to each start of their pass. So if the sets are
+    /// `multiplexed`, the needed ones get no such event, even at the price of another spare set.
+    pub fn sparing_tensor_passes(
+        inventory: &Inventory,
+        names: &[&str],
+        multiplexed: bool,
+    ) -> Result<Self> {
         let plain = Self::new(inventory, names)?;
         let (mut tensor, mut items, mut witnesses) = (Vec::new(), Vec::new(), BTreeMap::new());
         let events = names.iter().map(|name| Planned::new(inventory, name));
@@ -108,9 +115,13 @@ impl Plan {
             item.retain(|new| items.iter().flatten().all(|known| known.event != new.event));
             items.extend((!item.is_empty()).then_some(item));
         }
-        let mut sparing =
-            Self { witnesses, ..Self::of_items(inventory, [items, tensor].concat())? };
-        let mut sets = std::mem::take(&mut sparing.sets);
+        let (mut sparing, mut sets) = (Self { witnesses, ..Self::default() }, Vec::new());
+        for items in if multiplexed { vec![items, tensor] } else { vec![[items, tensor].concat()] }
+        {
+            let part = Self::of_items(inventory, items)?;
+            sets.extend(part.sets);
+            sparing.left_out.extend(part.left_out);
+        }
         // The FP64 set can come last, as work with only FP64 products skips the other sets.
         sets.sort_by_key(|set| {
             let witnesses = sparing.witnesses_of(set);

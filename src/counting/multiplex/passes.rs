@@ -91,7 +91,7 @@ impl Passes {
         let names = names.iter().chain(terms).map(|name| format!("{name}:device={device}"));
         let names = Vec::from_iter(names);
         let names = Vec::from_iter(names.iter().map(String::as_str));
-        let plan = Plan::sparing_tensor_passes(inventory, &names)?;
+        let plan = Plan::sparing_tensor_passes(inventory, &names, true)?;
 
         let patches = |planned: &Planned| patches_kernels(&planned.event.metric());
         let spread = plan.left_out.iter().map(|(planned, _)| planned.clone());

@@ -193,7 +193,7 @@ impl Request {
         if clock.iter().all(|name| inventory.resolve(name).is_ok()) {
             names.extend(clock);
         }
-        let plan = Plan::sparing_tensor_passes(inventory, &names)?;
+        let plan = Plan::sparing_tensor_passes(inventory, &names, false)?;
         if let Some((planned, passes)) = plan.left_out.iter().find(|(_, passes)| passes.is_none()) {
             Err(format!("{} {}", planned.name, obstacle(*passes).unwrap_or_default()))?;
         }
