@@ -1,8 +1,9 @@
 //! The program's own names for its launches: Kokkos' labels, or NVTX ranges.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 
+use foldhash::HashMap;
 use glob::Pattern;
 use parking_lot::Mutex;
 

@@ -102,6 +102,7 @@ impl Book {
         let sample = Arc::new(Sample { stratum, sums, values, is_cold });
         function.samples.push(sample.clone());
         function.curves.get_mut().clear();
+        self.has_samples = true;
         for account in launch.accounts.iter() {
             self.tallies.entry(*account).and_modify(|tally| tally.samples.push(sample.clone()));
         }

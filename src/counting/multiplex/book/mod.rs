@@ -83,13 +83,14 @@ pub struct Book {
     census: Census,
     /// What `rates` and `calibration` gave, until the next sample or bulk count.
     derived: (OnceCell<Vec<Option<Rate>>>, OnceCell<Calibration>),
+    has_samples: bool,
     /// The last bulk count had work that the samples did not explain.
     was_surprised: bool,
     /// The thread of the last kernel, and how many more may run beside another thread's.
     crowding: (usize, u32),
     /// The chosen copies outside graphs.
     pub copies: Copies,
-    /// Of the chosen launches.
+    /// Of the chosen launches. It is for a run without counters, so it ends at the first sample.
     pub busy: BusyTime,
     /// The kernels whose launches had no callback.
     pub unseen_launches: u64,
@@ -278,7 +279,7 @@ impl Book {
     pub fn refusal(&self) -> Option<&Error> {
         let refusals = [ErrorKind::PermissionDenied, ErrorKind::CountersBusy];
         let refusal = self.failure.as_ref().filter(|error| refusals.contains(&error.kind));
-        refusal.filter(|_| self.samples().next().is_none())
+        refusal.filter(|_| !self.has_samples)
     }
 
     pub fn has_children(&self) -> bool {

@@ -35,7 +35,7 @@ pub struct Recent {
     /// The id of the first launch that was seen.
     pub first: Option<Correlation>,
     in_order: VecDeque<RecentLaunch>,
-    /// Where the last launch was found. The next record is usually the next one's.
+    /// Where the last launch was found. The next search is usually for that or the next one.
     last_found: usize,
     /// Older launches that have had no record.
     overdue: HashMap<Correlation, RecentLaunch>,
@@ -58,7 +58,7 @@ impl Recent {
         let all = &self.in_order;
         let is_at = |&at: &usize| all.get(at).is_some_and(|it| it.correlation == correlation);
         let search = || all.partition_point(|it| it.correlation < correlation);
-        Some(self.last_found + 1).filter(is_at).or_else(|| Some(search()).filter(is_at))
+        (self.last_found..self.last_found + 2).find(is_at).or_else(|| Some(search()).filter(is_at))
     }
 
     pub fn find(&mut self, correlation: Correlation) -> Option<&mut RecentLaunch> {

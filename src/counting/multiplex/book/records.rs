@@ -84,7 +84,7 @@ impl Book {
             _ => return,
         };
         more.nanoseconds = (1e9 * seconds).round();
-        if is_chosen {
+        if is_chosen && !self.has_samples {
             self.busy.add(record);
         }
         if let Activity::Kernel(_, kernel) = &record.activity {

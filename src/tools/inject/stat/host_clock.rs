@@ -45,10 +45,12 @@ impl HostClock {
         }
     }
 
-    pub fn release(&mut self, hold: Hold) {
-        self.read();
+    /// Returns the reading.
+    pub fn release(&mut self, hold: Hold) -> f64 {
+        let now = self.read();
         if let Some(index) = self.holds.iter().position(|&own| own == hold) {
             self.holds.swap_remove(index);
         }
+        now
     }
 }

@@ -1,6 +1,8 @@
 //! Counts the program's launches and copies, and times the host between them.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 
 use super::host_clock::{Hold, HostClock};
 use super::steady_time::SteadyTime;
@@ -32,13 +34,14 @@ impl HostWorkLog {
         let runs_kernels = matches!(launch.work, Work::Kernel | Work::Graph);
         self.is_lap_untimed |= !is_timed;
         if runs_kernels {
-            let mut hasher = DefaultHasher::new();
-            launch.symbol.hash(&mut hasher);
+            // The seed is fixed, as the fingerprints of several runs are compared.
+            let hasher = FixedState::default();
+            let kernel = hasher.hash_one(launch.symbol);
             (self.launching, self.is_kernel_untimed) =
-                (Some((launch.correlation, hasher.finish())), !is_timed);
-            launch.threads().hash(&mut hasher);
+                (Some((launch.correlation, kernel)), !is_timed);
+            let at_its_size = hasher.hash_one((kernel, launch.threads()));
             self.kernels.launches += 1;
-            self.kernels.fingerprint = self.kernels.fingerprint.wrapping_add(hasher.finish());
+            self.kernels.fingerprint = self.kernels.fingerprint.wrapping_add(at_its_size);
         }
         // Asking the driver is dear, so only threads that have begun a capture ask.
         if captures::own_capture(launch.context).is_none() || !captures::is_captured(launch) {
@@ -48,9 +51,8 @@ impl HostWorkLog {
     }
 
     pub fn launch_returns(&mut self, call: Correlation) {
-        self.clock.release(Hold::Launch(call));
+        let now = self.clock.release(Hold::Launch(call));
         let Some((_, kernel)) = self.launching.take_if(|(own, _)| *own == call) else { return };
-        let now = self.clock.read();
         let is_untimed = std::mem::replace(&mut self.is_lap_untimed, self.is_kernel_untimed);
         if let Some(began) = self.lap_began.replace(now).filter(|_| !is_untimed) {
             self.steady.add_lap(kernel, now - began);

@@ -137,7 +137,7 @@ impl Stat {
     /// Keeps the time until the guard's drop out of the host's.
     fn hold_clock(&self) -> impl Drop {
         self.program.lock().work.clock.hold(Hold::Other);
-        scopeguard::guard((), |()| self.program.lock().work.clock.release(Hold::Other))
+        scopeguard::guard((), |()| _ = self.program.lock().work.clock.release(Hold::Other))
     }
 
     /// Adds the regions' host times, and drops figures that would pass for those of all launches.
