@@ -2,9 +2,9 @@
 
 use parking_lot::{MappedMutexGuard, MutexGuard};
 
-use super::session::{Key, Session};
+use super::session::Session;
 use super::shared_gpu::{SharedGpu, Use, shared_gpu};
-use super::tally::{Phase, Request, Tally};
+use super::tally::{Key, Phase, Request, Tally};
 use crate::counting::backend::Target;
 use crate::error::Result;
 use crate::nvidia::cupti::callbacks::IdlePeriod;
@@ -42,13 +42,13 @@ impl Window {
         let mut session = self.gpu.session.lock();
         session.tally(self.key).check_loss()?;
         session.aim_at(target)?;
-        let tally = session.tally(self.key);
-        (tally.phase, tally.has_no_context) = (Phase::Joining, target.is_awaited());
+        session.set_phase(self.key, Phase::Joining);
+        session.tally(self.key).has_no_context = target.is_awaited();
         drop(session);
         self.join(target).and_then(|()| self.gpu.tidy()).inspect_err(|_| {
-            let phase = &mut self.tally().phase;
-            if matches!(phase, Phase::Joining) {
-                *phase = Phase::Paused;
+            let mut session = self.gpu.session.lock();
+            if session.tally(self.key).is_joining() {
+                session.set_phase(self.key, Phase::Paused);
             }
         })
     }
@@ -151,12 +151,12 @@ impl Window {
         if self.gpu.while_idle(|session| session.halt_while_idle(self.key, Phase::Stopped)) {
             return self.gpu.tidy().and(self.check_loss());
         }
-        let mut tally = self.tally();
-        if tally.is_paused() {
-            tally.phase = Phase::Stopped;
-            drop(tally);
-        } else if tally.is_running() {
-            drop(tally);
+        let mut session = self.gpu.session.lock();
+        if session.tally(self.key).is_paused() {
+            session.set_phase(self.key, Phase::Stopped);
+            drop(session);
+        } else if session.tally(self.key).is_running() {
+            drop(session);
             let halted = self.with_idle_gpu(Use::StartOrStop, "a stop", |session| {
                 session.halt(self.key, Phase::Stopped)
             });

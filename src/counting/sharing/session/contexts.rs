@@ -2,7 +2,6 @@
 
 use super::Session;
 use crate::counting::backend::{Extent, Sampling, Target};
-use crate::counting::sharing::tally::Tally;
 use crate::error::{ErrorKind, Result};
 use crate::events::form::are_all_clocks;
 use crate::nvidia::cuda::Context;
@@ -72,8 +71,7 @@ impl Session {
 
     /// Whether the active tallies count this process's work in whichever context gets that work.
     pub fn is_unbound(&self) -> bool {
-        let mut active = self.tallies.values().filter(|tally| tally.is_active());
-        self.is_active() && active.all(Tally::is_unbound)
+        self.is_active() && self.tallies.active().all(|(_, tally)| tally.is_unbound())
     }
 
     /// Whether some running tally has no hold on the context, so that the CUDA runtime may destroy
@@ -130,8 +128,9 @@ impl Session {
              one at a time. Add the events while the context to count is current",
             self.device
         ));
-        let running = self.tallies.values_mut().filter(|tally| tally.is_running());
-        running.for_each(|tally| tally.cast_doubt(usize::MAX, || why.clone()));
+        for key in Vec::from_iter(self.running().map(|(key, _)| key)) {
+            self.tallies[key].cast_doubt(usize::MAX, || why.clone());
+        }
     }
 
     /// Lets suspended or following tallies go on in the context that is about to get work.

@@ -1,11 +1,11 @@
 //! A session's work on the hardware, for which the GPU must be idle. After an error call `fail`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::{Hardware, Key, Session, SideEffect, context_lost_at_start};
 use crate::counting::backend::{Extent, Launches, Options, Sampling, Setup, Target, mps};
-use crate::counting::sharing::tally::{Phase, Request, Tally};
+use crate::counting::sharing::tally::{Phase, Request};
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::event::patches_kernels;
 use crate::nvidia::cupti::callbacks;
@@ -40,7 +40,7 @@ impl Session {
         if self.aim.is_none() {
             return Err(context_lost_at_start(self.device));
         }
-        let is_whole_gpu = self.tallies[key].is_whole_gpu();
+        let is_whole_gpu = self.tallies[key].request.is_whole_gpu();
         if self.members(None).any(|member| member.is_whole_gpu() != is_whole_gpu) {
             return Err(ErrorKind::OtherControl.because(format!(
                 "GPU {} has one set of counters, so sets with and without :scope=gpu cannot count \
@@ -69,23 +69,22 @@ impl Session {
         )))
     }
 
-    /// The running and paused tallies, and the newcomer that is joining.
-    fn members(&self, newcomer: Option<Key>) -> impl Iterator<Item = &Tally> {
-        let members = self.tallies.values().filter(|tally| tally.is_running() || tally.is_paused());
-        members.chain(newcomer.map(|key| &self.tallies[key]))
+    /// What the paused and running tallies want, and lastly the newcomer that is joining.
+    fn members(&self, newcomer: Option<Key>) -> impl Iterator<Item = &Request> {
+        let active = self.running().map(|(key, _)| key).chain(newcomer);
+        self.tallies.paused_requests().chain(active.map(|key| &*self.tallies[key].request))
     }
 
     fn wanted_metrics(&self, newcomer: Option<Key>) -> BTreeSet<String> {
-        // Thousands of regions may have the same metrics.
-        let mut lists: Vec<_> =
-            self.members(newcomer).map(|tally| &tally.request.metrics).collect();
+        // Thousands of open regions may have the same metrics.
+        let mut lists = Vec::from_iter(self.members(newcomer).map(|request| &request.metrics));
         lists.dedup();
         lists.into_iter().flatten().cloned().collect()
     }
 
     pub(super) fn wanted_options(&self) -> Options {
-        let wanting = self.tallies.values().filter(|tally| tally.is_active() || tally.is_paused());
-        wanting.map(|tally| tally.request.options).max().unwrap_or(Options::default())
+        let active = self.tallies.active().map(|(_, tally)| &*tally.request);
+        active.chain(self.tallies.paused_requests()).map(|it| it.options).max().unwrap_or_default()
     }
 
     /// Whether the hardware is set up for all of this tally's metrics.
@@ -140,7 +139,7 @@ impl Session {
             && self.hardware.as_ref().is_some_and(|held| held.extent == Extent::AnyWork);
         // A collection above may have failed for this tally, which then stays lost.
         if self.tallies[key].is_active() {
-            self.tallies[key].phase = Phase::Running;
+            self.set_phase(key, Phase::Running);
         }
         self.begin_interval().map(|()| self.begin_call(key))
     }
@@ -172,7 +171,7 @@ impl Session {
     /// change.
     fn change_group(&mut self, key: Key) -> Result<bool> {
         self.collect()?;
-        let Request { metrics, options, group, .. } = &self.tallies[key].request;
+        let Request { metrics, options, group, .. } = &*self.tallies[key].request;
         let (Some(held), Some(group)) = (&mut self.hardware, group) else { return Ok(false) };
         let has_changed = held.collector.change_group(group.index, options.pass);
         if has_changed {
@@ -218,7 +217,7 @@ impl Session {
     pub fn halt(&mut self, key: Key, phase: Phase) -> Result<()> {
         self.end_interval()?;
         if self.tallies[key].is_running() {
-            self.tallies[key].phase = phase;
+            self.set_phase(key, phase);
         }
         if self.is_spare_interval_worthwhile_after(key) {
             self.open_interval(Vec::new())
@@ -249,7 +248,12 @@ impl Session {
     /// Stops every tally, at the exit of the process.
     pub fn retire(&mut self) -> Result<()> {
         self.release()?;
-        self.tallies.values_mut().for_each(Tally::retire);
+        for key in Vec::from_iter(self.tallies.all().map(|(key, _)| key)) {
+            if self.tallies[key].is_running() || self.tallies[key].is_paused() {
+                self.set_phase(key, Phase::Stopped);
+            }
+            self.tallies[key].retire();
+        }
         Ok(())
     }
 
@@ -261,7 +265,7 @@ impl Session {
     ) -> Result<()> {
         // The target decides the backend, so all members have the same backend.
         let Some(last) = self.members(newcomer).last() else { return Ok(()) };
-        let (backend, group) = (last.request.backend, last.request.group.clone());
+        let (backend, group) = (last.backend, last.group.clone());
         let metrics = self.wanted_metrics(newcomer);
         let names = Vec::from_iter(metrics.iter().cloned());
         log::debug!("GPU {}: setting up {}", self.device, names.join(", "));
@@ -363,12 +367,14 @@ impl Session {
             return Ok(());
         };
         hardware.collector.collect()?;
-        let owners = std::mem::take(&mut hardware.owners);
-        for (key, tally) in &mut self.tallies {
-            let is_owned = |index: &usize| owners[*index].contains(&key);
-            let intervals: Vec<_> = (0..owners.len()).filter(is_owned).collect();
-            if !intervals.is_empty() {
-                tally.credit(&*hardware.collector, &intervals);
+        let mut by_owner = BTreeMap::<_, BTreeSet<_>>::new();
+        for (interval, keys) in std::mem::take(&mut hardware.owners).into_iter().enumerate() {
+            keys.into_iter().for_each(|key| _ = by_owner.entry(key).or_default().insert(interval));
+        }
+        for (key, intervals) in by_owner {
+            let (tally, intervals) = (self.tallies.get_mut(key), Vec::from_iter(intervals));
+            if let Some(Err(error)) = tally.map(|it| it.credit(&*hardware.collector, &intervals)) {
+                self.tallies.set_phase(key, Phase::Lost(error));
             }
         }
         Ok(())

@@ -47,7 +47,7 @@ impl Session {
                 .hardware_that_serves(key)
                 .is_some_and(|held| held.target == target && held.other_client.is_none());
         if can {
-            self.tallies[key].phase = Phase::Running;
+            self.set_phase(key, Phase::Running);
             self.enter_open_interval(key);
             self.begin_call(key);
         }
@@ -79,7 +79,7 @@ impl Session {
             held.owners.last_mut().into_iter().for_each(|open| open.retain(|&own| own != key));
             held.last_used = Instant::now();
             self.tallies[key].add_time_until(held.last_used);
-            self.tallies[key].phase = phase;
+            self.set_phase(key, phase);
         }
         can
     }

@@ -13,9 +13,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use slotmap::SlotMap;
-
-use super::tally::{Phase, Request, Tally};
+use super::tally::{Key, Phase, Request, Tallies, Tally};
 use crate::counting::backend::{
     Collector, Extent, Launches, Options, PassGroup, Target, blind_to_graphs,
 };
@@ -24,8 +22,6 @@ use crate::events::event::patches_kernels;
 use crate::nvidia::cuda::managed;
 use crate::nvidia::cupti::callbacks::IdlePeriod;
 use crate::nvidia::cupti::graphs;
-
-slotmap::new_key_type! { pub struct Key; }
 
 struct Hardware {
     collector: Box<dyn Collector>,
@@ -74,7 +70,7 @@ pub enum SideEffect {
 #[derive(Default)]
 pub struct Session {
     device: usize,
-    tallies: SlotMap<Key, Tally>,
+    tallies: Tallies,
     hardware: Option<Hardware>,
     /// What the active tallies count. `None` from the end of their context until another gets work.
     aim: Option<Target>,
@@ -117,6 +113,10 @@ impl Session {
         &mut self.tallies[key]
     }
 
+    pub fn set_phase(&mut self, key: Key, phase: Phase) {
+        self.tallies.set_phase(key, phase);
+    }
+
     /// What the hardware is set up for.
     pub fn held_target(&self) -> Option<Target> {
         self.hardware.as_ref().map(|hardware| hardware.target)
@@ -132,16 +132,16 @@ impl Session {
     }
 
     pub fn is_active(&self) -> bool {
-        self.tallies.values().any(Tally::is_active)
+        self.tallies.active().next().is_some()
     }
 
     pub fn is_being_joined(&self) -> bool {
-        self.tallies.values().any(|tally| matches!(tally.phase, Phase::Joining))
+        self.tallies.active().any(|(_, tally)| tally.is_joining())
     }
 
     /// Whether any tally is starting, running or paused.
     pub fn is_wanted(&self) -> bool {
-        self.tallies.values().any(|tally| tally.is_active() || tally.is_paused())
+        self.is_active() || self.tallies.paused_requests().next().is_some()
     }
 
     /// Whether counts may wait in the hardware for long, where a device reset would lose the
@@ -151,7 +151,7 @@ impl Session {
     }
 
     fn running(&self) -> impl Iterator<Item = (Key, &Tally)> {
-        self.tallies.iter().filter(|(_, tally)| tally.is_running())
+        self.tallies.active().filter(|(_, tally)| tally.is_running())
     }
 
     fn is_running(&self) -> bool {
@@ -165,8 +165,7 @@ impl Session {
     }
 
     pub fn has_several_threads(&self) -> bool {
-        let mut threads =
-            self.tallies.values().filter(|tally| tally.is_active()).map(|tally| tally.thread);
+        let mut threads = self.tallies.active().map(|(_, tally)| tally.thread);
         threads.next().is_some_and(|first| threads.any(|thread| thread != first))
     }
 
@@ -186,10 +185,10 @@ impl Session {
 
     /// Whether the hardware is, or is about to be, set up for `sass` counters.
     pub fn patches_kernels(&self) -> bool {
-        let joining = self.tallies.values().filter(|tally| matches!(tally.phase, Phase::Joining));
+        let joining = self.tallies.active().filter(|(_, tally)| tally.is_joining());
         self.hardware.as_ref().is_some_and(|held| held.patches_kernels)
             || joining
-                .flat_map(|tally| &tally.request.metrics)
+                .flat_map(|(_, tally)| &tally.request.metrics)
                 .any(|metric| patches_kernels(metric))
     }
 
@@ -209,8 +208,7 @@ impl Session {
     pub fn note(&mut self, launches: Launches, idle: Option<IdlePeriod>) {
         self.idle = idle;
         self.launches.add(launches);
-        if launches.has_gap && idle.is_some() && self.tallies.values().any(|any| any.counts_memory)
-        {
+        if launches.has_gap && idle.is_some() && self.tallies.all().any(|it| it.1.counts_memory) {
             managed::search();
         }
         let is_unseen = launches.has_gap && graphs::exist();
@@ -239,7 +237,7 @@ impl Session {
 
     pub fn reserve(&mut self, request: &Request, target: Target) -> Result<Key> {
         self.aim_at(target)?;
-        let key = self.tallies.insert(Tally::new(request));
+        let key = self.tallies.insert(request);
         self.tallies[key].has_no_context = target.is_awaited();
         Ok(key)
     }
@@ -266,6 +264,7 @@ impl Session {
     /// remaining totals are right.
     pub fn drop_call(&mut self, key: Key) -> bool {
         let Some(first) = self.tallies[key].drop_call() else { return false };
+        self.set_phase(key, Phase::Paused);
         let owners = self.hardware.iter_mut().flat_map(|hardware| &mut hardware.owners);
         owners.skip(first).for_each(|keys| keys.retain(|&member| member != key));
         true
@@ -292,10 +291,9 @@ impl Session {
 
     fn lose_counts(&mut self, cause: &Error) {
         let is_affected = |&(key, tally): &(Key, &Tally)| tally.is_running() || self.owes(key);
-        let affected: Vec<_> =
-            self.tallies.iter().filter(is_affected).map(|(key, _)| key).collect();
+        let affected: Vec<_> = self.tallies.all().filter(is_affected).map(|(key, _)| key).collect();
         for key in affected {
-            self.tallies[key].phase = Phase::Lost(cause.clone());
+            self.set_phase(key, Phase::Lost(cause.clone()));
         }
     }
 }

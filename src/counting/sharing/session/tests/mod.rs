@@ -36,7 +36,7 @@ impl Bench {
     }
 
     fn resume(&mut self, key: Key) {
-        self.session.tally(key).phase = Phase::Joining;
+        self.session.set_phase(key, Phase::Joining);
         self.session.join(key, GPU).unwrap();
     }
 
@@ -117,4 +117,19 @@ fn a_failed_collection_loses_only_the_sets_with_counts_in_it() {
     assert!(bench.read(late).is_err());
     assert_eq!(bench.read(late).unwrap_err().kind, ErrorKind::DataLost);
     assert_eq!(bench.read(early).unwrap(), 8);
+}
+
+#[test]
+fn the_hardware_is_wanted_until_the_last_paused_set_has_ended() {
+    let mut bench = Bench::new();
+    let keys = ["a", "a", "b", "a"].map(|metric| bench.start(metric));
+    keys.into_iter().for_each(|key| bench.pause(key));
+    bench.session.remove(keys[0]);
+    bench.session.set_phase(keys[2], Phase::Stopped);
+    bench.resume(keys[1]);
+    assert!(bench.session.is_active());
+    bench.session.halt(keys[1], Phase::Stopped).unwrap();
+    assert!(bench.session.is_wanted() && !bench.session.is_active());
+    bench.session.remove(keys[3]);
+    assert!(!bench.session.is_wanted());
 }

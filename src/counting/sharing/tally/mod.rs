@@ -1,6 +1,11 @@
 //! One event set's state and totals on one GPU.
 
+mod tallies;
+
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+pub use tallies::{Key, Tallies};
 
 use super::counts::Counts;
 use crate::counting::backend::{Backend, Collector, Extent, Options, PassGroup, Sampling};
@@ -23,6 +28,12 @@ pub struct Request {
     pub slack: Duration,
 }
 
+impl Request {
+    pub fn is_whole_gpu(&self) -> bool {
+        self.options.sampling == Sampling::WholeGpu
+    }
+}
+
 pub enum Phase {
     /// The tally is reserved, but its first interval has not begun.
     Joining,
@@ -35,7 +46,7 @@ pub enum Phase {
 }
 
 pub struct Tally {
-    pub request: Request,
+    pub request: Arc<Request>,
     /// None of the metrics advances while the GPU is idle.
     stands_still: bool,
     pub counts_memory: bool,
@@ -43,7 +54,8 @@ pub struct Tally {
     pub thread: ThreadId,
     /// The set was started or resumed before its thread had a context.
     pub has_no_context: bool,
-    pub phase: Phase,
+    /// [`Tallies::set_phase`] changes it.
+    phase: Phase,
     /// A kernel got a user range instead of an auto range, which inflates the kernel's times.
     pub is_padded: bool,
     /// Why the totals may be wrong. Unlike a loss, a doubt leaves the tally running, and a reset
@@ -74,10 +86,10 @@ struct Call {
 }
 
 impl Tally {
-    pub fn new(request: &Request) -> Self {
+    fn new(request: &Request) -> Self {
         let expansion = request.backend.catalog().expand(&request.metrics);
         Self {
-            request: request.clone(),
+            request: Arc::new(request.clone()),
             stands_still: request.metrics.iter().all(|metric| stands_still_while_idle(metric)),
             counts_memory: request.metrics.iter().any(|metric| is_of_memory(metric)),
             thread: thread::current(),
@@ -114,15 +126,15 @@ impl Tally {
     /// Other processes' kernels, and the host's page faults, come with no driver call of this
     /// process.
     fn sees_unannounced_work(&self) -> bool {
-        self.is_whole_gpu() || (self.counts_memory && managed::is_used())
-    }
-
-    pub fn is_whole_gpu(&self) -> bool {
-        self.request.options.sampling == Sampling::WholeGpu
+        self.request.is_whole_gpu() || (self.counts_memory && managed::is_used())
     }
 
     pub fn is_unbound(&self) -> bool {
-        self.has_no_context || self.is_whole_gpu()
+        self.has_no_context || self.request.is_whole_gpu()
+    }
+
+    pub fn is_joining(&self) -> bool {
+        matches!(self.phase, Phase::Joining)
     }
 
     pub fn is_running(&self) -> bool {
@@ -153,9 +165,6 @@ impl Tally {
 
     /// At exit: keeps the values, and frees the sum while CUPTI still works.
     pub fn retire(&mut self) {
-        if self.is_running() || self.is_paused() {
-            self.phase = Phase::Stopped;
-        }
         (self.counts, self.call) = Default::default();
     }
 
@@ -164,15 +173,14 @@ impl Tally {
         self.call = self.request.options.is_batched.then_some(call);
     }
 
-    /// Pauses, and discards the last call's counts. Returns that call's first uncollected interval,
-    /// or `None` if earlier calls are miscounted too.
+    /// Discards the last call's counts. Returns that call's first uncollected interval, or `None`
+    /// if earlier calls are miscounted too.
     pub fn drop_call(&mut self) -> Option<usize> {
         let call = self.call.take().filter(|_| self.is_running() || self.is_paused())?;
         if let Some(earlier) = call.earlier {
             (self.counts, self.values) = earlier;
         }
-        (self.phase, self.doubt) = (Phase::Paused, None);
-        (self.time, self.counting_since) = (call.earlier_time, None);
+        (self.time, self.counting_since, self.doubt) = (call.earlier_time, None, None);
         Some(call.first_interval)
     }
 
@@ -181,17 +189,11 @@ impl Tally {
         self.call.take_if(|call| interval < call.first_interval);
     }
 
-    /// Adds collected intervals. A failure loses this tally alone.
-    pub fn credit(&mut self, collector: &dyn Collector, intervals: &[usize]) {
+    /// Adds collected intervals. After a failure, this tally's totals are wrong.
+    pub fn credit(&mut self, collector: &dyn Collector, intervals: &[usize]) -> Result<()> {
         for &index in intervals {
             collector.doubt(index).into_iter().for_each(|why| self.cast_doubt(index, || why));
         }
-        if let Err(error) = self.add_call_by_call(collector, intervals) {
-            self.phase = Phase::Lost(error);
-        }
-    }
-
-    fn add_call_by_call(&mut self, collector: &dyn Collector, intervals: &[usize]) -> Result<()> {
         // A call that has ended without a doubt is never dropped, so it needs no saved state.
         let may_be_dropped = self.is_running() || self.doubt.is_some();
         let Some(mut call) = self.call.take().filter(|_| may_be_dropped) else {
