@@ -64,6 +64,8 @@ struct Cluster {
 pub struct Curve {
     pub points: Vec<Point>,
     pub growth: Growth,
+    /// For a gauge of time, the nearest size among the samples that have the metric.
+    pub nearest_size: Option<Size>,
 }
 
 /// What is known of the launches whose value is wanted.

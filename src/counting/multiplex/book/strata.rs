@@ -39,8 +39,8 @@ pub struct Function {
     /// A graph's copies and memsets may run as kernels.
     pub has_copies: bool,
     pub samples: Vec<Arc<Sample>>,
-    /// Drawn from the samples when first needed, by metric.
-    pub curves: RefCell<HashMap<(usize, Gauge), Arc<Curve>>>,
+    /// Drawn from the samples when first needed, by metric. `None` stands for the time.
+    pub curves: RefCell<HashMap<(Option<usize>, Gauge), Arc<Curve>>>,
 }
 
 /// What activity records say of some runs of a kernel.

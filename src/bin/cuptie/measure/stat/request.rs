@@ -51,8 +51,10 @@ pub struct Request {
     hidden: Vec<String>,
     /// Not shown: counted only to warn of rates above the hardware's peak.
     pub peaks: Selection,
-    /// By the name that the user or a formula gave. Processes report events by their full spelling.
+    /// By the name that the user or a formula gave.
     events: BTreeMap<String, Event>,
+    /// By those names too. Processes report events by their full spelling.
+    spellings: BTreeMap<String, String>,
     /// The full spellings of all events to count, in the order in which they are planned.
     counted: Vec<String>,
     /// Empty until `plan` or `multiplex`.
@@ -141,6 +143,8 @@ impl Request {
             wanted.push(name.to_owned());
         }
         inventory.check_scopes(request.events.values())?;
+        let spelled = request.events.iter().map(|(name, it)| (name.clone(), it.spelling(None)));
+        request.spellings = spelled.collect();
         if let Some(peaks) = Group::of_peaks_for(&request.groups.metrics())? {
             // Without such counters, rates are not checked.
             request.peaks = Selection::new(&[peaks], inventory).unwrap_or_default();
@@ -187,8 +191,7 @@ impl Request {
             return Ok(());
         }
         let clock = [BUSY_CYCLES, CYCLES_PER_SECOND];
-        let mut asked_for: Vec<_> =
-            self.events.values().map(|event| event.spelling(None)).collect();
+        let mut asked_for = self.spellings.values().cloned().collect_vec();
         let mut names = Vec::from_iter(self.counted.iter().map(String::as_str));
         if clock.iter().all(|name| inventory.resolve(name).is_ok()) {
             names.extend(clock);
@@ -302,12 +305,12 @@ impl Request {
 
     /// True if two processes' values of this event can be summed.
     pub fn is_additive(&self, counted: &str) -> bool {
-        self.events.values().any(|event| event.is_additive() && event.spelling(None) == counted)
+        self.spellings.iter().any(|(name, it)| it == counted && self.events[name].is_additive())
     }
 
     /// False for the events that we count only for ourselves, such as the clock.
     pub fn wants(&self, counted: &str) -> bool {
-        self.events.values().any(|event| event.spelling(None) == counted)
+        self.spellings.values().any(|spelling| spelling == counted)
     }
 
     /// The events that a metric is computed from, by their full spellings.
@@ -315,15 +318,14 @@ impl Request {
         let mut names = self.groups.events_of(metric);
         let shown = self.shown.iter().filter(|shown| shown.metric.name == metric);
         names.extend(shown.flat_map(|shown| &shown.addends).map(String::as_str));
-        names.into_iter().filter_map(|name| Some(self.events.get(name)?.spelling(None))).collect()
+        names.into_iter().filter_map(|name| self.spellings.get(name).cloned()).collect()
     }
 
     /// Computes the requested metrics from an entry of counted events.
     pub fn values_of(&self, counted: &Entry) -> BTreeMap<String, f64> {
-        let by_name = |(name, event): (&String, &Event)| {
-            Some((name.clone(), counted.value(&event.spelling(None))?))
-        };
-        let values = self.events.iter().filter_map(by_name).collect();
+        let by_name =
+            |(name, spelling): (&String, &String)| Some((name.clone(), counted.value(spelling)?));
+        let values = self.spellings.iter().filter_map(by_name).collect();
         let named =
             Entry::new(counted.scope, String::new(), counted.calls, counted.seconds, values);
         let shown = self.shown.iter().filter_map(|Shown { metric, addends }| {

@@ -76,7 +76,8 @@ impl<'a> Part<'a> {
             return times;
         }
         let per_size = |sample: &Sample| Some(sample.seconds()? / spread_over(&sample.sums));
-        let curve = self.draw(Gauge::Metric(INSTRUCTIONS), Growth::Count, per_size);
+        let gauge = Gauge::Metric(INSTRUCTIONS);
+        let curve = self.remembered((None, gauge), || self.draw(gauge, Growth::Count, per_size));
         let by_instructions = self.along(&curve, Bounds::exact(self.own_instructions()?), 0.0);
         let by_instructions =
             by_instructions.map(|it| it * (spread_over(&self.sums) / self.sums.size));
@@ -117,7 +118,7 @@ impl<'a> Part<'a> {
         let is_unchecked = least_doubt > 0.0 && self.passes().is_in_bulk_count(metric);
         let hidden = is_unchecked.then(|| curve.most_hidden(query)).flatten();
         let bounds = hidden.into_iter().fold(curve.predict(query)?, Bounds::including);
-        let nearest = self.nearest_size(metric)?;
+        let nearest = curve.nearest_size?;
         let (size, best) = (self.stratum.size, bounds.best);
         let bounds = bounds
             .widened((f64::from(size.distance(nearest).saturating_sub(1)) / 4.0).min(1.0) * best);
@@ -176,7 +177,7 @@ impl<'a> Part<'a> {
             curve.covers(gauge.high, slack)
                 || (gauge.best + slack > gauge.high / 5.0 && curve.covers(gauge.best, slack))
         };
-        self.nearest_size(metric).is_some_and(|it| it.distance(self.stratum.size) <= 1)
+        curve.nearest_size.is_some_and(|it| it.distance(self.stratum.size) <= 1)
             && self.time_on(&curve).is_none_or(covers)
     }
 
@@ -197,30 +198,33 @@ impl<'a> Part<'a> {
         Some(Query { gauge, slack, fixed, least_doubt: 0.0 })
     }
 
-    /// The nearest size among the samples that have the metric.
-    fn nearest_size(&self, metric: usize) -> Option<Size> {
-        let useful = self.function.samples.iter().filter(|it| it.value(metric).is_some());
-        useful.map(|it| it.stratum.size).min_by_key(|it| it.distance(self.stratum.size))
+    fn curve(&self, metric: usize, gauge: Gauge) -> Arc<Curve> {
+        self.remembered((Some(metric), gauge), || {
+            let about = &self.passes().metrics[metric];
+            let growth = match about.pipe {
+                Some(pipe) if gauge == Gauge::Metric(pipe.metric) => Growth::AtMost(pipe.most),
+                _ if about.is_count => Growth::Count,
+                _ => Growth::Level,
+            };
+            let useful = self.function.samples.iter().filter(|it| it.value(metric).is_some());
+            let distance = |size: &Size| size.distance(self.stratum.size);
+            let nearest_size = useful.map(|it| it.stratum.size).min_by_key(distance);
+            let reach = nearest_size.as_ref().map_or(0, distance).max(1);
+            let value = |sample: &Sample| match gauge {
+                Gauge::Time(size) if sample.stratum.size.distance(size) > reach => None,
+                _ => Some(sample.value(metric)? / self.units(metric, &sample.sums)),
+            };
+            Curve { nearest_size, ..self.draw(gauge, growth, value) }
+        })
     }
 
-    fn curve(&self, metric: usize, gauge: Gauge) -> Arc<Curve> {
-        if let Some(known) = self.function.curves.borrow().get(&(metric, gauge)) {
-            return known.clone();
-        }
-        let about = &self.passes().metrics[metric];
-        let growth = match about.pipe {
-            Some(pipe) if gauge == Gauge::Metric(pipe.metric) => Growth::AtMost(pipe.most),
-            _ if about.is_count => Growth::Count,
-            _ => Growth::Level,
-        };
-        let reach = self.nearest_size(metric).map_or(0, |it| it.distance(self.stratum.size)).max(1);
-        let value = |sample: &Sample| match gauge {
-            Gauge::Time(size) if sample.stratum.size.distance(size) > reach => None,
-            _ => Some(sample.value(metric)? / self.units(metric, &sample.sums)),
-        };
-        let curve = Arc::new(self.draw(gauge, growth, value));
-        self.function.curves.borrow_mut().insert((metric, gauge), curve.clone());
-        curve
+    fn remembered(&self, key: (Option<usize>, Gauge), draw: impl FnOnce() -> Curve) -> Arc<Curve> {
+        let known = self.function.curves.borrow().get(&key).cloned();
+        known.unwrap_or_else(|| {
+            let curve = Arc::new(draw());
+            self.function.curves.borrow_mut().insert(key, curve.clone());
+            curve
+        })
     }
 
     fn draw(&self, gauge: Gauge, growth: Growth, value: impl Fn(&Sample) -> Option<f64>) -> Curve {
@@ -236,7 +240,8 @@ impl<'a> Part<'a> {
             };
             Some(Point { gauge, value, is_cold: sample.is_cold })
         };
-        Curve { points: self.function.samples.iter().filter_map(point).collect(), growth }
+        let points = self.function.samples.iter().filter_map(point).collect();
+        Curve { points, growth, nearest_size: None }
     }
 
     /// The count of a metric of the bulk pass, if known well enough to place a sample by.
