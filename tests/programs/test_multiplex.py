@@ -31,6 +31,23 @@ def counts(entries):
 
 
 class Stat(StatCase):
+    @needs_simulator
+    def test_graphs_beside_a_capture_have_the_warps_of_their_records(self):
+        total = self.stat(BOTH, "gpu:0 capture graphs:50 captured many:5000")[""]
+        self.assertEqual(total["values"][WARPS], 5500 * WARPS_PER_BLOCK)
+        self.assertGreater(total["estimates"][WARPS]["uncertainty"], 0)
+        error = abs(total["values"]["flops_fp32"] - 5500 * FLOPS_PER_BLOCK)
+        self.assertLessEqual(error, total["estimates"]["flops_fp32"]["uncertainty"])
+
+    def test_the_blocks_of_the_average_sm_follow_from_the_grids(self):
+        blocks, per_sm = "sm__ctas_launched.sum", "sm__ctas_launched.avg"
+        sms = 1000 / self.stat(f"-e {per_sm}", "gpu:0 fma32:1000")[""]["values"][per_sm]
+        options = f"-e {blocks},{per_sm} --multiplex --per-kernel --regions --exclude fma64"
+        entries = self.stat(options, "gpu:0 many:9 push:a fma64:7 pop fma64:900 many:9")
+        for name, expected in [("a", 7), ("fma64", 907), ("fma32", 18)]:
+            self.assertAlmostEqual(entries[name]["values"][per_sm] * sms, expected)
+            self.assertAlmostEqual(entries[name]["estimates"][per_sm]["uncertainty"], 0)
+
     def test_several_passes_take_one_run_and_say_that_they_are_estimates(self):
         entries = self.stat(BOTH, "gpu:0 say:ran many:500 " + "fma32:7 " * 10)
         self.assertEqual((self.done.stdout, counts(entries)), ("ran\n", {"": (1, values_of(570))}))

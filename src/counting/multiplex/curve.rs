@@ -1,5 +1,10 @@
 //! Predicts a metric from a gauge of the work, such as time, by the samples that are nearest in it.
 
+use std::ops::Range;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
 use super::bounds::Bounds;
 
 /// Samples whose gauges differ by less than this share are of one kind of launch.
@@ -62,8 +67,13 @@ struct Cluster {
 }
 
 pub struct Curve {
-    pub points: Vec<Point>,
-    pub growth: Growth,
+    /// In the order of their gauges.
+    points: Vec<Point>,
+    growth: Growth,
+    /// The mean gauge, the values and the number of some points. Hundreds of samples may be alike,
+    /// and each asks for the same ones.
+    summaries: Mutex<HashMap<Range<usize>, Option<(f64, Bounds, f64)>>>,
+    pub is_zero: bool,
     /// For a gauge of time, the nearest size among the samples that have the metric.
     pub nearest_size: Option<Size>,
 }
@@ -81,6 +91,12 @@ pub struct Query {
 }
 
 impl Curve {
+    pub fn new(mut points: Vec<Point>, growth: Growth) -> Self {
+        points.sort_by(|one, other| one.gauge.total_cmp(&other.gauge));
+        let is_zero = !points.is_empty() && points.iter().all(|point| point.value == 0.0);
+        Self { points, growth, summaries: Mutex::default(), is_zero, nearest_size: None }
+    }
+
     /// `None` if the launches are beyond the samples' reach. If in doubt, there is no upper bound.
     pub fn predict(&self, query: Query) -> Option<Bounds> {
         let is_beyond = |gauge: f64| {
@@ -91,7 +107,7 @@ impl Curve {
         let Bounds { low, best, high } = query.gauge;
         let [low, best, most] = [low, best, high].map(|gauge| Some(self.at(gauge, query)?.1));
         let all =
-            if self.is_zero() { Bounds::default() } else { best?.spanning(low?).spanning(most?) };
+            if self.is_zero { Bounds::default() } else { best?.spanning(low?).spanning(most?) };
         let all = if is_beyond(high) { all.including(f64::INFINITY) } else { all };
         (!is_beyond(query.gauge.best)).then_some(all)
     }
@@ -104,10 +120,6 @@ impl Curve {
         Some(longer.value * (reach / longer.gauge).min(1.0))
     }
 
-    pub fn is_zero(&self) -> bool {
-        !self.points.is_empty() && self.points.iter().all(|point| point.value == 0.0)
-    }
-
     /// Whether samples lie close by, or within reach on both sides.
     pub fn covers(&self, gauge: f64, slack: f64) -> bool {
         let is_within = |factor, other: f64| gauge.max(other) <= factor * gauge.min(other) + slack;
@@ -118,22 +130,26 @@ impl Curve {
     }
 
     pub fn nearest_sides(&self, gauge: f64) -> (Option<f64>, Option<f64>) {
-        let gauges = self.points.iter().map(|point| point.gauge);
-        let below = gauges.clone().filter(|&it| it <= gauge).reduce(f64::max);
-        (below, gauges.filter(|&it| it > gauge).reduce(f64::min))
+        let (below, above) =
+            self.points.split_at(self.points.partition_point(|it| it.gauge <= gauge));
+        (below.last().map(|it| it.gauge), above.first().map(|it| it.gauge))
     }
 
     fn cluster(&self, gauge: f64, query: Query) -> Option<Cluster> {
         let radius = query.slack + ALIKE * gauge;
-        let near = self.points.iter().filter(|point| (point.gauge - gauge).abs() <= radius);
-        let has_warm = near.clone().any(|point| !point.is_cold);
-        let near = near.filter(|point| !(point.is_cold && has_warm));
-        let values = Bounds::of_all(near.clone().map(|point| point.value))?;
-        let count = near.clone().count() as f64;
+        let near = self.points.partition_point(|it| gauge - it.gauge > radius)
+            ..self.points.partition_point(|it| it.gauge - gauge <= radius);
+        let (gauge, values, count) =
+            (*self.summaries.lock().entry(near.clone()).or_insert_with(|| {
+                let has_warm = self.points.get(near.clone())?.iter().any(|point| !point.is_cold);
+                let near = self.points[near].iter().filter(|point| !(point.is_cold && has_warm));
+                let of = |figure: fn(&Point) -> f64| Bounds::of_all(near.clone().map(figure));
+                Some((of(|it| it.gauge)?.best, of(|it| it.value)?, near.clone().count() as f64))
+            }))?;
         // The fewer the samples, the less of the whole spread they show.
         let spread = values.uncertainty() * (1.0 + 8.0 / count.powi(2));
         Some(Cluster {
-            gauge: Bounds::of_all(near.map(|point| point.gauge))?.best,
+            gauge,
             value: values.best,
             doubt: spread + query.least_doubt * values.best / count,
         })

@@ -19,7 +19,7 @@ use crate::nvidia::cupti::padding::Padding;
 pub(crate) const BULK: usize = 0;
 
 const IN_EVERY_BULK: [&str; 2] = ["smsp__inst_executed.sum", "sm__warps_launched.sum"];
-const BLOCKS: &str = "sm__ctas_launched.sum";
+const BLOCKS: [&str; 2] = ["sm__ctas_launched.sum", "sm__ctas_launched.avg"];
 /// Gives the same count as `smsp__inst_executed`.
 const SASS_INSTRUCTIONS: &str = "smsp__sass_inst_executed.sum";
 
@@ -45,8 +45,8 @@ pub struct Passes {
     pub all: Vec<Pass>,
     /// The metric of launched warps, if it fits the bulk pass.
     pub warps: Option<usize>,
-    /// The metric of launched blocks, in any pass.
-    pub blocks: Option<usize>,
+    /// The metrics of all launched blocks and of the average SM's, in any pass.
+    pub blocks: [Option<usize>; 2],
     /// The figures of `traced_instructions` were measured on this chip.
     pub knows_tracing: bool,
     /// What measuring adds to a kernel's time.
@@ -136,7 +136,7 @@ impl Passes {
             (Pipe::of(&metric.name, in_bulk), witness)
         };
         let links = Vec::from_iter(self.metrics.iter().map(link));
-        (self.warps, self.blocks) = (in_bulk(IN_EVERY_BULK[1]), self.find(BLOCKS));
+        (self.warps, self.blocks) = (in_bulk(IN_EVERY_BULK[1]), BLOCKS.map(|it| self.find(it)));
         self.opening_samples = 1 + u32::from(self.all.iter().any(|pass| pass.patches_kernels));
         for (metric, link) in self.metrics.iter_mut().zip(links) {
             (metric.pipe, metric.witness_metric) = link;

@@ -17,7 +17,8 @@ use crate::counting::multiplex::metric::{INSTRUCTIONS, Pipe};
 
 /// See `Query::least_doubt`. It is for predictions that no bulk count checks.
 const LEAST_DOUBT: f64 = 0.06;
-/// Work without a sample has at most this many times the highest rate of any sample.
+/// Work without a sample has at most this many times the highest rate of any sample, and more if it
+/// fills more of the GPU than any did.
 const BEYOND_SAMPLES: f64 = 4.0;
 /// The rates of shorter launches are no guide to those of longer ones.
 const AT_FULL_RATE: f64 = 2e-5;
@@ -86,12 +87,14 @@ pub struct Rate {
     ratio: Bounds,
     /// The seconds of the longest sample.
     longest: f64,
+    /// The highest [`Part::fullness`] of a sample.
+    fullest: f64,
 }
 
 pub fn rates(book: &Book) -> Vec<Option<Rate>> {
     let rate = |metric: usize| {
         let about = &book.passes.metrics[metric];
-        let mut longest = 0.0_f64;
+        let (mut longest, mut fullest) = (0.0_f64, 0.0_f64);
         let pairs = Vec::from_iter(book.samples().filter_map(|sample| {
             let (value, part) = (sample.value(metric)?, Part::of_sample(book, sample));
             let amount = match about.gauge() {
@@ -103,12 +106,13 @@ pub fn rates(book: &Book) -> Vec<Option<Rate>> {
                 None => 1.0,
             };
             longest = longest.max(part.seconds()?.best);
+            fullest = fullest.max(part.fullness().unwrap_or(0.0));
             (amount > 0.0).then_some((value, amount))
         }));
         let all = Bounds::of_all(pairs.iter().map(|(value, amount)| value / amount))?;
         let (values, amounts): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
         let best = values.iter().sum::<f64>() / amounts.iter().sum::<f64>();
-        Some(Rate { ratio: Bounds { best, ..all }, longest })
+        Some(Rate { ratio: Bounds { best, ..all }, longest, fullest })
     };
     (0..book.passes.metrics.len()).map(rate).collect()
 }
@@ -117,7 +121,8 @@ pub fn rates(book: &Book) -> Vec<Option<Rate>> {
 /// `amount` is the launches' count of the metric's gauge. `None` if no sample gives a scale.
 fn extrapolate(book: &Book, part: &Part, metric: usize, amount: Option<Bounds>) -> Option<Bounds> {
     let about = &book.passes.metrics[metric];
-    let Rate { ratio, longest } = book.rates()[metric].filter(|rate| rate.ratio.high > 0.0)?;
+    let Rate { ratio, longest, fullest } =
+        book.rates()[metric].filter(|rate| rate.ratio.high > 0.0)?;
     let seconds = part.seconds()?;
     if longest < (seconds.best / part.sums.launches / BEYOND_SAMPLES).min(AT_FULL_RATE) {
         return None;
@@ -127,10 +132,14 @@ fn extrapolate(book: &Book, part: &Part, metric: usize, amount: Option<Bounds>) 
             return Some(ratio.including(0.0).including(BEYOND_SAMPLES * ratio.high));
         }
         Some(_) => amount?,
-        None => seconds,
+        None => {
+            let room = part.fullness().filter(|_| fullest > 0.0).map_or(1.0, |it| it / fullest);
+            seconds.including(room * seconds.high)
+        }
     };
     let high = BEYOND_SAMPLES * ratio.high * amount.high;
-    Some(Bounds { low: 0.0, best: ratio.best * amount.best, high })
+    let (low, best) = part.of_grids(metric).map_or((0.0, ratio.best * amount.best), |it| (it, it));
+    Some(Bounds { low, best, high: high.max(BEYOND_SAMPLES * low) })
 }
 
 /// A part's value, and whether samples of its own kernel stand behind it.

@@ -16,6 +16,8 @@ const SLACK: (f64, f64) = (0.04, 0.5e-6);
 const FIXED_SECONDS: f64 = 2e-6;
 /// Below about this many warps, a kernel's time does not follow its grid.
 const FILLING_THE_GPU: f64 = 2048.0;
+/// About the most that a large GPU runs at once.
+const RESIDENT_WARPS: f64 = 8192.0;
 /// Beside other kernels, a launch may take this many times as long as it does alone.
 const MOST_CROWDING: f64 = 8.0;
 /// A `sass` sample is of use if its gauge is known to this share.
@@ -56,10 +58,30 @@ impl<'a> Part<'a> {
     pub fn proved(&self, metric: usize) -> Option<f64> {
         let is_own = self.passes().is_of_one_launch(metric);
         let is_plain = self.function.work == Work::Kernel && !self.function.has_children();
-        let of_grids =
-            [(self.passes().warps, self.sums.size), (self.passes().blocks, self.sums.blocks)];
-        let of_grids = of_grids.into_iter().find(|it| is_plain && it.0 == Some(metric));
-        self.sample.filter(|_| is_own).and_then(|it| it.value(metric)).or(of_grids.map(|it| it.1))
+        let own = self.sample.filter(|_| is_own).and_then(|it| it.value(metric));
+        own.or(self.of_grids(metric).filter(|_| is_plain))
+    }
+
+    /// The warps or blocks of the recorded kernels. Children and a graph's copies may add to them.
+    pub fn of_grids(&self, metric: usize) -> Option<f64> {
+        let Passes { warps, blocks: [blocks, per_sm], .. } = *self.passes();
+        let sms =
+            |it: &Sample| Some(it.value(blocks?)? / it.value(metric)?).filter(|it| it.is_normal());
+        match Some(metric) {
+            _ if !self.function.runs_kernels() => None,
+            own if own == warps => Some(self.sums.size),
+            own if own == blocks => Some(self.sums.blocks),
+            own if own == per_sm => {
+                Some(self.sums.blocks / self.book.samples().find_map(sms)?.round())
+            }
+            _ => None,
+        }
+    }
+
+    /// The share of the GPU that a launch has warps for. A copy needs none.
+    pub fn fullness(&self) -> Option<f64> {
+        let warps = self.sums.size / self.sums.launches;
+        self.function.runs_kernels().then(|| (warps / RESIDENT_WARPS).min(1.0))
     }
 
     /// The time of all the part's launches. A patched or unrecorded launch has no time of its own,
@@ -69,16 +91,15 @@ impl<'a> Part<'a> {
         if self.stratum.time.is_some() && (self.sample.is_some() || !lacks_children) {
             return Some(Bounds::exact(self.sums.seconds()));
         }
-        let like = self.function.samples.iter().filter(|it| it.stratum.class == self.stratum.class);
-        let times = Bounds::of_all(like.filter_map(|it| it.seconds()));
-        let times = times.map(|each| each * self.sums.launches);
-        if self.own_instructions().is_none() {
-            return times;
-        }
+        let Some(instructions) = self.own_instructions() else {
+            let like =
+                self.function.samples.iter().filter(|it| it.stratum.class == self.stratum.class);
+            return Some(Bounds::of_all(like.filter_map(|it| it.seconds()))? * self.sums.launches);
+        };
         let per_size = |sample: &Sample| Some(sample.seconds()? / spread_over(&sample.sums));
         let gauge = Gauge::Metric(INSTRUCTIONS);
         let curve = self.remembered((None, gauge), || self.draw(gauge, Growth::Count, per_size));
-        let by_instructions = self.along(&curve, Bounds::exact(self.own_instructions()?), 0.0);
+        let by_instructions = self.along(&curve, Bounds::exact(instructions), 0.0);
         let by_instructions =
             by_instructions.map(|it| it * (spread_over(&self.sums) / self.sums.size));
         // The patched time is the most that the launch can have taken.
@@ -110,7 +131,7 @@ impl<'a> Part<'a> {
         }
         let curve = self.curve(metric, Gauge::Time(self.stratum.size));
         // The kinds of tensor instructions are a matter of a kernel's code, and not of its size.
-        if self.passes().metrics[metric].witness.is_some() && curve.is_zero() {
+        if self.passes().metrics[metric].witness.is_some() && curve.is_zero {
             return Some(Bounds::default());
         }
         let query = Query { least_doubt, ..self.time_on(&curve)? };
@@ -170,7 +191,7 @@ impl<'a> Part<'a> {
             return usual.into_iter().chain(latest).all(|each| curve.covers(each, 0.0));
         }
         let curve = self.curve(metric, Gauge::Time(self.stratum.size));
-        if self.passes().metrics[metric].witness.is_some() && curve.is_zero() {
+        if self.passes().metrics[metric].witness.is_some() && curve.is_zero {
             return true;
         }
         let covers = |Query { gauge, slack, .. }| {
@@ -214,7 +235,9 @@ impl<'a> Part<'a> {
                 Gauge::Time(size) if sample.stratum.size.distance(size) > reach => None,
                 _ => Some(sample.value(metric)? / self.units(metric, &sample.sums)),
             };
-            Curve { nearest_size, ..self.draw(gauge, growth, value) }
+            let mut curve = self.draw(gauge, growth, value);
+            curve.nearest_size = nearest_size;
+            curve
         })
     }
 
@@ -240,8 +263,7 @@ impl<'a> Part<'a> {
             };
             Some(Point { gauge, value, is_cold: sample.is_cold })
         };
-        let points = self.function.samples.iter().filter_map(point).collect();
-        Curve { points, growth, nearest_size: None }
+        Curve::new(self.function.samples.iter().filter_map(point).collect(), growth)
     }
 
     /// The count of a metric of the bulk pass, if known well enough to place a sample by.
