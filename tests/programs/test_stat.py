@@ -85,6 +85,11 @@ class Counting(StatCase):
         }
         self.assertEqual(self.blocks("--regions", steps), expected)
 
+    def test_overlapping_calls_of_a_range_each_count_and_their_work_counts_once(self):
+        steps = "gpu:0 open:a " + "push:a fma32:2 pop " * 3 + "push:a pop close push:a fma32:1 pop"
+        for options in ["--regions", "--regions --multiplex"]:
+            self.assertEqual(self.blocks(options, steps), {"a": (5, 7)})
+
     def test_from_start_off_counts_between_the_programs_switches(self):
         steps = "gpu:0 fma32:1 start fma32:2 stop fma32:4 start start fma64:8 stop fma32:16"
         self.assertEqual(self.blocks("--from-start off", steps), {"": (1, 10)})

@@ -19,6 +19,9 @@ pub struct Range {
     pub began: u64,
     /// Set for a range pushed in the default domain: only those surely nest within their thread.
     pub thread: Option<ThreadId>,
+    pub opener: ThreadId,
+    /// Grows with each range, and is the id of a started one.
+    pub number: u64,
 }
 
 /// An open range, and where it is.
@@ -26,9 +29,6 @@ struct Held {
     range: Range,
     /// Where the message begins in the range's name.
     message_at: usize,
-    opener: ThreadId,
-    /// Grows with each range, and is the id of a started one.
-    number: u64,
     is_pushed: bool,
 }
 
@@ -68,18 +68,18 @@ fn begin(domain: &str, message: &str, is_pushed: bool) -> Option<Held> {
         if matches!(domain, "" | KOKKOS) { message.into() } else { format!("{domain}:{message}") };
     let (message_at, opener) = (name.len() - message.len(), thread::current());
     let thread = (is_pushed && domain.is_empty()).then_some(opener);
-    let range = Range { name, began: nanoseconds_since_1970(), thread };
-    tool()?.range_begins(&range);
     let number = LAST_NUMBER.fetch_add(1, Ordering::Relaxed) + 1;
-    Some(Held { range, message_at, opener, number, is_pushed })
+    let range = Range { name, began: nanoseconds_since_1970(), thread, opener, number };
+    tool()?.range_begins(&range);
+    Some(Held { range, message_at, is_pushed })
 }
 
 /// Returns the range's nesting depth, from 0.
 pub fn push(domain: &str, message: &str) -> Option<usize> {
-    let range = begin(domain, message, true)?;
+    let held = begin(domain, message, true)?;
     let mut open = OPEN.lock();
-    let stack = open.stacks.entry((range.opener, domain.to_owned())).or_default();
-    stack.push(range);
+    let stack = open.stacks.entry((held.range.opener, domain.to_owned())).or_default();
+    stack.push(held);
     Some(stack.len() - 1)
 }
 
@@ -97,9 +97,9 @@ pub fn pop(domain: &str) -> Option<usize> {
 }
 
 pub fn start(domain: &str, message: &str) -> Option<u64> {
-    let range = begin(domain, message, false)?;
-    let id = range.number;
-    OPEN.lock().started.insert(id, range);
+    let held = begin(domain, message, false)?;
+    let id = held.range.number;
+    OPEN.lock().started.insert(id, held);
     Some(id)
 }
 
@@ -119,15 +119,15 @@ pub(super) fn open() -> Vec<Range> {
 /// The name of the newest open range of this thread's.
 pub(super) fn innermost() -> Option<String> {
     let (thread, open) = (thread::current(), OPEN.lock());
-    let started = open.started.values().rev().find(|it| it.opener == thread);
+    let started = open.started.values().rev().find(|it| it.range.opener == thread);
     let newest = open.stacks_of(thread).filter_map(|stack| stack.last()).chain(started);
-    newest.max_by_key(|it| it.number).map(|it| it.range.name.clone())
+    newest.max_by_key(|it| it.range.number).map(|it| it.range.name.clone())
 }
 
 /// Shows `look` the ranges that this thread has pushed or any has started, the oldest first.
 pub(super) fn around<T>(look: impl FnOnce(&[Around]) -> T) -> T {
     let (thread, open) = (thread::current(), OPEN.lock());
     let mut around = Vec::from_iter(open.stacks_of(thread).flatten().chain(open.started.values()));
-    around.sort_by_key(|it| it.number);
+    around.sort_by_key(|it| it.range.number);
     look(&Vec::from_iter(around.into_iter().map(Held::as_around)))
 }

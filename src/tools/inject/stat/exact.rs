@@ -384,7 +384,7 @@ impl Exact {
 
     pub fn notes(&self, stat: &Stat) -> Vec<String> {
         let (all, beside_captures) =
-            (stat.program.lock().work.kernels.launches, self.calls.lock().beside_captures);
+            (stat.program.lock().work.summary().launches, self.calls.lock().beside_captures);
         let mut notes = self.unfinished.notes(all);
         if beside_captures > 0 {
             notes.push(format!(

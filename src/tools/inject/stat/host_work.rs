@@ -29,8 +29,9 @@ pub struct HostWorkLog {
 }
 
 impl HostWorkLog {
-    /// Laps are left out in which the GPU has work that is not `is_timed`.
-    pub fn add(&mut self, launch: &Launch, is_timed: bool) {
+    /// Laps are left out in which the GPU has work that is not `is_timed`. Returns false for a
+    /// launch that only goes into a capture.
+    pub fn add(&mut self, launch: &Launch, is_timed: bool) -> bool {
         let runs_kernels = matches!(launch.work, Work::Kernel | Work::Graph);
         self.is_lap_untimed |= !is_timed;
         if runs_kernels {
@@ -44,10 +45,11 @@ impl HostWorkLog {
             self.kernels.fingerprint = self.kernels.fingerprint.wrapping_add(at_its_size);
         }
         // Asking the driver is dear, so only threads that have begun a capture ask.
-        if captures::own_capture(launch.context).is_none() || !captures::is_captured(launch) {
-            self.launches += u64::from(runs_kernels);
-            self.copies += u64::from(launch.work == Work::Copy);
-        }
+        let runs =
+            captures::own_capture(launch.context).is_none() || !captures::is_captured(launch);
+        self.launches += u64::from(runs && runs_kernels);
+        self.copies += u64::from(runs && launch.work == Work::Copy);
+        runs
     }
 
     pub fn launch_returns(&mut self, call: Correlation) {

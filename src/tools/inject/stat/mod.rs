@@ -13,6 +13,7 @@ mod host_work;
 mod kernels;
 mod open_ranges;
 mod periods;
+mod range_calls;
 mod records;
 mod steady_time;
 mod unfinished;
@@ -31,6 +32,7 @@ use crate::counting::multiplex::Exclusions;
 use crate::counting::sharing::{self, Housekeeping};
 use crate::error::{Error, Result};
 use crate::events::event::patches_kernels;
+use crate::nvidia::cuda::Context;
 use crate::nvidia::cupti::Correlation;
 use crate::nvidia::cupti::callbacks::Launch;
 use crate::nvidia::cupti::tracers::Need;
@@ -45,6 +47,7 @@ use host_clock::Hold;
 use host_work::HostWorkLog;
 use kernels::KernelFilter;
 use open_ranges::OpenRanges;
+use range_calls::RangeCalls;
 use records::Records;
 
 pub struct Stat {
@@ -73,6 +76,7 @@ enum Source {
 struct Program {
     work: HostWorkLog,
     ranges: OpenRanges,
+    calls: RangeCalls,
     kernels: KernelFilter,
 }
 
@@ -140,11 +144,14 @@ impl Stat {
         scopeguard::guard((), |()| _ = self.program.lock().work.clock.release(Hold::Other))
     }
 
-    /// Adds the regions' host times, and drops figures that would pass for those of all launches.
+    /// Adds the regions' host times and calls, and drops figures that would pass for those of all launches.
     fn complete(&self, mut share: Share) -> Share {
         let program = &mut *self.program.lock();
         program.ranges.add_host_times(&mut share, program.work.clock.read());
         let has_all = !program.kernels.narrows();
+        if has_all {
+            program.calls.complete(&mut share);
+        }
         share.traced_seconds.take_if(|_| !has_all || self.scope == Scope::Total);
         share.busy_seconds.take_if(|_| !has_all);
         if !(has_all && self.labels.is_some()) {
@@ -200,12 +207,14 @@ impl CommandTool for Stat {
         if self.scope == Scope::Region {
             let now = program.work.clock.read();
             program.ranges.begin(&range.name, now);
+            program.calls.begin(range);
         }
     }
 
     fn range_ends(&self, range: &Range) {
         let mut program = self.program.lock();
         program.kernels.range_ends(&range.name);
+        program.calls.end(range);
         let now = program.work.clock.read();
         let ended = (self.scope == Scope::Region).then(|| program.ranges.end(&range.name, now));
         drop(program);
@@ -243,13 +252,17 @@ impl Tool for Stat {
         let launch = &self.labels.as_ref().and_then(|it| it.put_on(launch)).unwrap_or(*launch);
         let (hold, mut program) = (Hold::Launch(launch.correlation), self.program.lock());
         program.work.clock.hold(hold);
+        let mut is_first_in_range = false;
         if is_on {
             let counts_all =
                 self.scope != Scope::Region || matches!(self.source, Source::Estimated(_));
             let is_timed = counts_all || !program.ranges.is_empty();
-            program.work.add(launch, is_timed);
+            is_first_in_range = program.work.add(launch, is_timed) && program.calls.awaits_launch();
         }
         drop(program);
+        if is_first_in_range && let Ok(Some(context)) = Context::current() {
+            self.program.lock().calls.launch(context.device);
+        }
         let is_call_slowed = match &self.source {
             Source::Exact(exact) => {
                 exact.launch_begins(self, launch, is_on);

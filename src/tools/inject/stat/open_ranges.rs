@@ -8,7 +8,7 @@ use crate::results::{Name, Scope};
 use crate::tools::inject::job::Share;
 
 /// Several times as many as get an entry.
-const MOST_TIMED_NAMES: usize = 1 << 15;
+pub(super) const MOST_TIMED_NAMES: usize = 1 << 15;
 
 struct Call {
     number: u64,
