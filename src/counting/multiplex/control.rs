@@ -11,6 +11,7 @@ use crate::counting::sharing::WaitLimit;
 use crate::error::{ErrorKind, Result};
 use crate::events::event::Event;
 use crate::logging::{warn_once, warn_once_of};
+use crate::nvidia::cupti::Cupti;
 use crate::os::process;
 use crate::results::{Estimate, TOLERABLE_LEFT_OUT};
 
@@ -87,6 +88,9 @@ impl MultiplexedControl {
 
     fn begin(&self) -> Result<Run> {
         self.inventory.check_for_gpus()?;
+        if Cupti::is_counting_forbidden() {
+            Cupti::get()?.initialize_profiler()?;
+        }
         let multiplexer = &self.multiplexer;
         let running = Running::begin(multiplexer)?;
         let mut run = Run { running, account: Account::unused(), devices: Vec::new() };
@@ -196,7 +200,7 @@ impl MultiplexedControl {
         };
         if let Some(error) = run.devices.iter().find_map(|&gpu| self.multiplexer.failure(gpu)) {
             self.is_failure_reported = true;
-            warn_once_of(&error.message, ". The set's estimates rest on the samples so far");
+            warn_once_of(&error.message, ". The set's estimates rest on any samples so far");
             return Err(error);
         }
         let left_out = self.readings()?.iter().map(|(_, estimate)| estimate.left_out);

@@ -493,6 +493,13 @@ SCENARIO(multiplexing_survives_a_device_reset, ANYWHERE)
     finish(control);
 }
 
+SCENARIO(a_multiplexed_start_is_refused_without_permission, SIMULATOR)
+{
+    DRIVER(sim_deny_permission)(1);
+    OK(cuptie_init());
+    REFUSED(cuptie_control_start(MULTIPLEXED(WARPS, FMAS)), CUPTIE_EPERM, "NVreg_RestrictProfilingToAdminUsers");
+}
+
 SCENARIO(a_multiplexed_read_reports_counters_that_cannot_be_had, SIMULATOR)
 {
     set_up();

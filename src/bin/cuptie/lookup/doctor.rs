@@ -8,6 +8,10 @@ use cuptie::command_support::{diagnose, log_to_stderr, table};
 use crate::Result;
 use crate::choice::names_in;
 
+const BEFORE_A_REQUEST: &str = "The times, launches and copies of `cuptie stat` need no counters.
+
+A request to send to your administrator:";
+
 #[derive(Args)]
 pub struct Doctor {
     /// Events, separated by commas or blanks: says whether they get the fast read here
@@ -31,9 +35,7 @@ impl Doctor {
             true => ("can", ExitCode::SUCCESS),
             false => ("cannot", ExitCode::FAILURE),
         };
-        let request = diagnosis
-            .request
-            .map(|request| format!("\nA request to send to your administrator:\n\n{request}\n"));
+        let request = diagnosis.request.map(|request| format!("{BEFORE_A_REQUEST}\n\n{request}\n"));
         Ok((
             format!("{report}\ncuptie {verdict} count here.\n{}", request.unwrap_or_default()),
             status,

@@ -155,7 +155,11 @@ impl Runs<'_> {
     /// If no process has counted, each cause is told once.
     fn refusal_notes(&self, processes: &[Counted], is_uncounted: bool) -> Vec<String> {
         let notes = processes.iter().filter(|_| self.request.has_counters()).flat_map(|counted| {
-            let own = counted.refusals.values().cloned();
+            // `doctor` says how to get permission.
+            let own = counted.refusals.values().map(|note| match note.split_once(". ") {
+                Some((cause, _)) if is_uncounted && is_counting_forbidden() => cause.into(),
+                _ => note.clone(),
+            });
             signed(own, &counted.process, is_uncounted || processes.len() == 1)
         });
         let remark = if is_uncounted { UNCOUNTED } else { "" };
