@@ -126,6 +126,13 @@ class Lines(HotspotsCase):
             texts = [entry["source"]["text"] for entry in self.results["entries"][1:]]
             self.assertEqual(texts, [None] * len(GATHER_LINES))
 
+    def test_a_diff_compares_samples_and_has_no_columns_of_times(self):
+        self.hotspots("gpu:0 gather:1")
+        (self.folder / "out.json").rename(self.folder / "old.json")
+        self.hotspots("gpu:0 gather:3")
+        printed = self.run_here([CUPTIE, "report", "--diff", "old.json", "out.json"]).stdout
+        self.assertRegex(printed, r"kernel +change +sample\ngather +\+200.0% ")
+
     def test_each_unloaded_module_keeps_its_own_lines(self):
         steps = "gpu:0 source:a.cu gather:1 source:bb.cu gather:2 source:a.cu gather:4"
         self.assert_whole(steps, {GATHER: 7 * PER_GATHER})

@@ -260,6 +260,8 @@ impl Schedule {
             // The bulk pass needs two samples, and the kernel may have no launch to spare.
             Some(_) if self.current == BULK && needs[BULK].taken == 1 => Step::Measure(BULK),
             Some(_) if self.current != BULK => Step::Skip,
+            // A graph's first launch cannot be measured, and may be its only one.
+            None if self.launches(launch.class) == 0 && launch.may_leave_bulk => Step::Count,
             None if self.current != BULK && self.stays(launch, BULK) => Step::Skip,
             _ => Step::Count,
         }

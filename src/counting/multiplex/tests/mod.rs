@@ -107,6 +107,16 @@ fn three_launches_after_a_warm_up_give_their_bytes() {
 }
 
 #[test]
+fn a_graph_that_is_launched_once_is_in_the_bulk_count_whenever_it_comes() {
+    let (one, other) = (Launch::of(0, 1 << 22, 8), Launch::of(1, 1 << 22, 8));
+    for place in 0..24 {
+        let mut launches = [one, other].repeat(12);
+        launches.insert(place, Launch { is_graph: true, ..Launch::of(2, 1 << 28, 2) });
+        check_total(&run(launches), BYTES, 0.01, 0.01);
+    }
+}
+
+#[test]
 fn a_kernel_too_long_to_patch_is_in_the_total() {
     let round =
         [vec![Launch::of(0, 1 << 28, 60_000)], vec![Launch::of(1, 1 << 26, 4); 50]].concat();
