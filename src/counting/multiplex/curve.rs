@@ -40,6 +40,9 @@ pub enum Gauge {
     Metric(usize),
 }
 
+/// A curve's metric, or `None` for the time, and its gauge.
+pub type Axes = (Option<usize>, Gauge);
+
 /// How a metric follows its gauge beyond the samples.
 #[derive(Clone, Copy)]
 pub enum Growth {
@@ -66,13 +69,15 @@ struct Cluster {
     doubt: f64,
 }
 
+/// The mean gauge, the values and the number of some points.
+type Summary = (f64, Bounds, f64);
+
 pub struct Curve {
     /// In the order of their gauges.
     points: Vec<Point>,
     growth: Growth,
-    /// The mean gauge, the values and the number of some points. Hundreds of samples may be alike,
-    /// and each asks for the same ones.
-    summaries: Mutex<HashMap<Range<usize>, Option<(f64, Bounds, f64)>>>,
+    /// By the points' indices. Hundreds of samples may be alike, and each asks for the same ones.
+    summaries: Mutex<HashMap<Range<usize>, Option<Summary>>>,
     pub is_zero: bool,
     /// For a gauge of time, the nearest size among the samples that have the metric.
     pub nearest_size: Option<Size>,

@@ -7,7 +7,7 @@ use derive_more::{Add, AddAssign, Mul, Sub};
 use foldhash::HashMap;
 
 use crate::counting::multiplex::bounds::Bounds;
-use crate::counting::multiplex::curve::{Curve, Gauge, Size};
+use crate::counting::multiplex::curve::{Axes, Curve, Size};
 use crate::events::launch::LaunchSums;
 use crate::nvidia::cupti::callbacks::Work;
 use crate::results::Name;
@@ -39,8 +39,8 @@ pub struct Function {
     /// A graph's copies and memsets may run as kernels.
     pub has_copies: bool,
     pub samples: Vec<Arc<Sample>>,
-    /// Drawn from the samples when first needed, by metric. `None` stands for the time.
-    pub curves: RefCell<HashMap<(Option<usize>, Gauge), Arc<Curve>>>,
+    /// Drawn from the samples when first needed.
+    pub curves: RefCell<HashMap<Axes, Arc<Curve>>>,
 }
 
 /// What activity records say of some runs of a kernel.

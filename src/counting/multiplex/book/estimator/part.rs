@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Bounds;
 use crate::counting::multiplex::book::{Book, Function, Sample, Stratum, Sums};
-use crate::counting::multiplex::curve::{Curve, Gauge, Growth, Point, Query, Size};
+use crate::counting::multiplex::curve::{Axes, Curve, Gauge, Growth, Point, Query, Size};
 use crate::counting::multiplex::metric::INSTRUCTIONS;
 use crate::counting::multiplex::passes::{BULK, Passes};
 use crate::counting::multiplex::schedule::PATCHED_SLOWDOWN;
@@ -241,7 +241,7 @@ impl<'a> Part<'a> {
         })
     }
 
-    fn remembered(&self, key: (Option<usize>, Gauge), draw: impl FnOnce() -> Curve) -> Arc<Curve> {
+    fn remembered(&self, key: Axes, draw: impl FnOnce() -> Curve) -> Arc<Curve> {
         let known = self.function.curves.borrow().get(&key).cloned();
         known.unwrap_or_else(|| {
             let curve = Arc::new(draw());
