@@ -41,6 +41,13 @@ fn file_with_units(entries: Value) -> Value {
 }
 
 #[test]
+fn an_entry_far_below_every_roof_is_not_said_to_be_bound_by_one() {
+    let page = Job::of([file_with_units(json!([with_units("a", "", json!({}))]))]).page();
+    assert_has(&page, &[">no verdict<", "30.0%"]);
+    assert!(!page.contains(">memory<"));
+}
+
+#[test]
 fn the_nearest_roof_is_that_of_the_verdict() {
     let mut named = with_units("e", "bandwidth", json!({"dram_bytes": 6.2e10, "l1_traffic": 7e11}));
     named["roof"] = "DRAM".into();

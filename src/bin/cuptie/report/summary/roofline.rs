@@ -13,6 +13,10 @@ use super::roofs::{Bound, Load, UNITS};
 use crate::output::percent;
 use crate::report::merged::{Merged, MergedEntry, Share};
 
+/// Further below its nearest roof, an entry is not bound by that roof.
+const BINDING_PERCENT: f64 = 50.0;
+const NO_VERDICT: &str = "no verdict";
+
 /// The suffixes of the metrics `flops_*` and `peak_*`, and their labels.
 pub const PRECISIONS: [(&str, &str); 9] = [
     ("fp64", "FP64"),
@@ -159,7 +163,8 @@ impl Point<'_> {
 
     pub fn cells(&self) -> Vec<String> {
         let mark = if self.is_rough { Certainty::Rough } else { Certainty::Exact };
-        let limit = self.entry.verdict().map(|it| it.limit.map_or("no verdict", Limit::name));
+        let limit = self.entry.verdict().map(|it| it.limit.map_or(NO_VERDICT, Limit::name));
+        let limit = limit.or((self.percent_of_roof < BINDING_PERCENT).then_some(NO_VERDICT));
         vec![
             self.entry.title(),
             self.precision.into(),
