@@ -144,13 +144,9 @@ impl Curve {
         let radius = query.slack + ALIKE * gauge;
         let near = self.points.partition_point(|it| gauge - it.gauge > radius)
             ..self.points.partition_point(|it| it.gauge - gauge <= radius);
+        let summarize = || summary_of(self.points.get(near.clone())?);
         let (gauge, values, count) =
-            (*self.summaries.lock().entry(near.clone()).or_insert_with(|| {
-                let has_warm = self.points.get(near.clone())?.iter().any(|point| !point.is_cold);
-                let near = self.points[near].iter().filter(|point| !(point.is_cold && has_warm));
-                let of = |figure: fn(&Point) -> f64| Bounds::of_all(near.clone().map(figure));
-                Some((of(|it| it.gauge)?.best, of(|it| it.value)?, near.clone().count() as f64))
-            }))?;
+            (*self.summaries.lock().entry(near.clone()).or_insert_with(summarize))?;
         // The fewer the samples, the less of the whole spread they show.
         let spread = values.uncertainty() * (1.0 + 8.0 / count.powi(2));
         Some(Cluster {
@@ -198,6 +194,14 @@ impl Curve {
         let bounds = if is_level { bounds.widened(bounds.uncertainty()) } else { bounds };
         bounds.widened(edge.doubt * factor.max(1.0))
     }
+}
+
+/// Cold points count only where there are no others.
+fn summary_of(points: &[Point]) -> Option<Summary> {
+    let has_warm = points.iter().any(|point| !point.is_cold);
+    let points = points.iter().filter(|point| !(point.is_cold && has_warm));
+    let of = |figure: fn(&Point) -> f64| Bounds::of_all(points.clone().map(figure));
+    Some((of(|it| it.gauge)?.best, of(|it| it.value)?, points.clone().count() as f64))
 }
 
 /// On the line between two clusters. The line is trusted as far as the value either stays or is in

@@ -17,9 +17,9 @@ pub struct Range {
     /// `DOMAIN:MESSAGE`, or the message alone in the default domain.
     pub name: String,
     pub began: u64,
-    /// Set for a range pushed in the default domain: only those surely nest within their thread.
-    pub thread: Option<ThreadId>,
     pub opener: ThreadId,
+    /// Only a range that is pushed in the default domain surely nests within its thread.
+    pub nests: bool,
     /// Grows with each range, and is the id of a started one.
     pub number: u64,
 }
@@ -67,9 +67,9 @@ fn begin(domain: &str, message: &str, is_pushed: bool) -> Option<Held> {
     let name =
         if matches!(domain, "" | KOKKOS) { message.into() } else { format!("{domain}:{message}") };
     let (message_at, opener) = (name.len() - message.len(), thread::current());
-    let thread = (is_pushed && domain.is_empty()).then_some(opener);
+    let nests = is_pushed && domain.is_empty();
     let number = LAST_NUMBER.fetch_add(1, Ordering::Relaxed) + 1;
-    let range = Range { name, began: nanoseconds_since_1970(), thread, opener, number };
+    let range = Range { name, began: nanoseconds_since_1970(), opener, nests, number };
     tool()?.range_begins(&range);
     Some(Held { range, message_at, is_pushed })
 }

@@ -144,7 +144,8 @@ impl Stat {
         scopeguard::guard((), |()| _ = self.program.lock().work.clock.release(Hold::Other))
     }
 
-    /// Adds the regions' host times and calls, and drops figures that would pass for those of all launches.
+    /// Adds the regions' host times and calls, and drops figures that would pass for those of all
+    /// launches.
     fn complete(&self, mut share: Share) -> Share {
         let program = &mut *self.program.lock();
         program.ranges.add_host_times(&mut share, program.work.clock.read());

@@ -142,10 +142,10 @@ impl Chrome {
     }
 
     pub fn range(&mut self, range: &Range, end: u64) {
-        let Some(tid) = range.thread else {
+        if !range.nests {
             return self.span("nvtx", &range.name, (range.began, end), format_args!(""));
-        };
-        let (pid, name) = (self.process.pid, quoted(&range.name));
+        }
+        let (pid, tid, name) = (self.process.pid, range.opener, quoted(&range.name));
         let (start, duration) = (self.at(range.began), Time(end.saturating_sub(range.began)));
         self.event(format_args!(
             r#""ph":"X","cat":"nvtx","name":{name},"pid":{pid},"tid":{tid},"ts":{start},"dur":{duration}"#

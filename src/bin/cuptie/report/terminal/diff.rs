@@ -286,7 +286,7 @@ impl Diff {
         let grid = Grid {
             heading: section.heading(),
             names: short.iter().zip(shown).map(|(short, pair)| (&**short, pair.name)).collect(),
-            figures: columns(shown, &main, view, key),
+            figures: columns(shown, &main, view, first.map(|_| key)),
             sums: renamed.chain(sums).collect(),
             has_several_processes: self.runs.iter().any(|run| run.members.len() > 1),
             hidden,
@@ -330,8 +330,8 @@ fn brief(summaries: &[Summary; 2], shown: &[Both<&MergedEntry>]) -> Brief {
     }
 }
 
-/// `sorted_by` is a metric by default only where there are no times.
-fn columns(shown: &[Pair], main: &[&Metric], view: &View, sorted_by: Key) -> Vec<Figures> {
+/// `untimed` is the metric that is compared in files without times.
+fn columns(shown: &[Pair], main: &[&Metric], view: &View, untimed: Option<Key>) -> Vec<Figures> {
     let column = |title, key: Key, cell: fn(Both<f64>) -> Option<String>| {
         let cells = shown.iter().map(|pair| cell(pair.values(key)));
         Figures::new(title, "", cells).kept_if(view.key() == key)
@@ -341,22 +341,23 @@ fn columns(shown: &[Pair], main: &[&Metric], view: &View, sorted_by: Key) -> Vec
         let cells = shown.iter().map(|pair| Some(pair.texts(key, format).iter().dedup().join("→")));
         Figures::new(title, unit, cells).kept_if(view.key() == key)
     };
-    let is_timed = sorted_by == view.key();
     let fates = shown.iter().map(|pair| match pair.entries {
         [None, _] => Some("new".into()),
         [_, None] => Some("gone".into()),
-        _ => change_text(pair.values(if is_timed { Key::Time } else { sorted_by })),
+        _ => change_text(pair.values(untimed.unwrap_or(Key::Time))),
     });
-    let mut columns = vec![
-        column("old", Key::Time, |[old, _]| old.map(duration)),
-        column("new", Key::Time, |[_, new]| new.map(duration)),
-        Figures::new("change", "", fates),
-        from_to("calls", "", Key::Calls, readable as fn(_) -> _),
-        column("per_call", Key::PerCall, change_text),
-    ];
-    if !is_timed {
-        columns = vec![columns.swap_remove(2)];
-    } else if shown.iter().any(|pair| pair.limits().is_some()) {
+    let change = Figures::new("change", "", fates);
+    let mut columns = match untimed {
+        Some(_) => vec![change],
+        None => vec![
+            column("old", Key::Time, |[old, _]| old.map(duration)),
+            column("new", Key::Time, |[_, new]| new.map(duration)),
+            change,
+            from_to("calls", "", Key::Calls, readable as fn(_) -> _),
+            column("per_call", Key::PerCall, change_text),
+        ],
+    };
+    if untimed.is_none() && shown.iter().any(|pair| pair.limits().is_some()) {
         let limits = shown.iter().map(|pair| Some(pair.limits()?.iter().dedup().join("→")));
         columns.insert(3, Figures::new("limit", "", limits).kept_if(true));
     }

@@ -59,20 +59,23 @@ impl<'a> Part<'a> {
         let is_own = self.passes().is_of_one_launch(metric);
         let is_plain = self.function.work == Work::Kernel && !self.function.has_children();
         let own = self.sample.filter(|_| is_own).and_then(|it| it.value(metric));
-        own.or(self.of_grids(metric).filter(|_| is_plain))
+        own.or_else(|| is_plain.then(|| self.of_grids(metric))?)
     }
 
     /// The warps or blocks of the recorded kernels. Children and a graph's copies may add to them.
     pub fn of_grids(&self, metric: usize) -> Option<f64> {
         let Passes { warps, blocks: [blocks, per_sm], .. } = *self.passes();
-        let sms =
-            |it: &Sample| Some(it.value(blocks?)? / it.value(metric)?).filter(|it| it.is_normal());
         match Some(metric) {
             _ if !self.function.runs_kernels() => None,
             own if own == warps => Some(self.sums.size),
             own if own == blocks => Some(self.sums.blocks),
             own if own == per_sm => {
-                Some(self.sums.blocks / self.book.samples().find_map(sms)?.round())
+                let blocks = blocks?;
+                let mut sms = self
+                    .book
+                    .samples()
+                    .filter_map(|it| Some(it.value(blocks)? / it.value(metric)?));
+                Some(self.sums.blocks / sms.find(|it| it.is_normal())?.round())
             }
             _ => None,
         }
