@@ -201,7 +201,7 @@ typedef struct cuptie_estimate_t {
    */
   double uncertainty;
   /**
-   * The share of the GPU time, from 0 to 1, whose work the value leaves out.
+   * The share of the GPU time, from 0 to 1, for which no sample gave even a scale.
    */
   double left_out;
 } cuptie_estimate_t;

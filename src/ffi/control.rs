@@ -52,7 +52,7 @@ pub struct cuptie_estimate_t {
     pub launches: c_longlong,
     /// The true value is within this distance of the estimate, with 99% confidence.
     pub uncertainty: f64,
-    /// The share of the GPU time, from 0 to 1, whose work the value leaves out.
+    /// The share of the GPU time, from 0 to 1, for which no sample gave even a scale.
     pub left_out: f64,
 }
 

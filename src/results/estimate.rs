@@ -30,7 +30,7 @@ pub struct Estimate {
     pub launches: u64,
     /// The true value is within this of the estimate, with 99% confidence.
     pub uncertainty: f64,
-    /// The share of the GPU time, from 0 to 1, whose work the value leaves out.
+    /// The share of the GPU time, from 0 to 1, for which no sample gave even a scale.
     pub left_out: f64,
 }
 

@@ -209,7 +209,7 @@ impl MultiplexedControl {
             static WARNING: std::sync::Once = std::sync::Once::new();
             WARNING.call_once(|| {
                 log::warn!(
-                    "a multiplexed reading of {} leaves out {:.0}% of the GPU time, as no sample gives a \
+                    "a multiplexed reading of {} is a guess for {:.0}% of the GPU time, as no sample gives a \
                      scale for that work. A kernel may run too seldom or too briefly for a pass",
                     event.spelling(None),
                     100.0 * share

@@ -20,7 +20,7 @@ static void check_flops_and_warps(int set)
     CHECK_EQUAL(values[0], ROUNDS * WARPS_PER_ROUND);
     CHECK_EQUAL(values[1], ROUNDS * 800LL * FMAS_PER_WARP * 2);
     CHECK_EQUAL(values[2], ROUNDS * 10 * 256 * 7 * 2);
-    CHECK_EQUAL(stderr_count("leaves out"), 0);
+    CHECK_EQUAL(stderr_count("is a guess"), 0);
 }
 
 SCENARIO(a_multiplexed_set_counts_flops_and_warps_together, ANYWHERE)

@@ -210,3 +210,17 @@ fn four_launches_of_each_of_many_kernels_fill_three_passes() {
     }
     assert_eq!(samples, [[2, 1, 1]; KERNELS]);
 }
+
+#[test]
+fn work_without_a_scale_is_in_the_value_and_no_zero_is_proved_beside_it() {
+    // Each sample is far shorter than the last kernel, whose only launch goes to the bulk pass.
+    let (short, long) = (Launch::of(0, 1 << 16, 2), Launch::of(1, 1 << 25, 2));
+    let model = run([vec![short; 2000], vec![long]].concat());
+    let loads = model.values(ALL)[LOADS];
+    let of_short = 2000.0 * (short.elements / 32) as f64;
+    assert!(loads.estimate.left_out > 0.0 && loads.best > of_short, "{loads:?}");
+
+    let model = run([vec![Launch { elements: 0, ..short }; 2000], vec![long]].concat());
+    let loads = model.values(ALL)[LOADS];
+    assert!(loads.best == 0.0 && is_inside(loads, model.truth(ALL)[LOADS]), "{loads:?}");
+}

@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::calibration::narrow;
-use super::{Bounds, Calibration, Estimator, Part};
+use super::{BEYOND_SAMPLES, Bounds, Calibration, Estimator, Part};
 use crate::counting::multiplex::book::{Account, Book};
 use crate::counting::multiplex::formula::{Combination, Formula};
+use crate::counting::multiplex::metric::INSTRUCTIONS;
 use crate::results::{Estimate, Name};
+
+/// About the most that a warp's instruction adds to a count: the FLOPs of an `HFMA2`.
+const MOST_PER_INSTRUCTION: f64 = 128.0;
 
 /// The totals of some launches.
 #[derive(Clone, Debug, Default)]
@@ -93,7 +97,7 @@ impl<'a> Estimator<'a> {
         for (name, weight) in &formula.terms {
             let metric = self.book.passes.find(name).expect("the passes cover the formula");
             let (term, shares) = self.term(&timed, metric, formula.combination);
-            sum += term * *weight;
+            sum += self.completed(term, shares.1, &timed, formula) * *weight;
             (unsampled, left_out) = (unsampled.max(shares.0), left_out.max(shares.1));
             let samples = timed.iter().filter_map(|(part, ..)| part.sample?.value(metric));
             measured = measured.min(samples.count() as u64);
@@ -109,6 +113,20 @@ impl<'a> Estimator<'a> {
             is_useless: estimate.is_partial() || is_a_guess,
             estimate,
         }
+    }
+
+    /// Takes the work for which no sample gives a scale to be like the rest of its entry, or far more.
+    fn completed(&self, rest: Bounds, share: f64, parts: &[(Part, f64)], of: &Formula) -> Bounds {
+        if share == 0.0 || share == 1.0 {
+            return rest;
+        }
+        let instructions = || self.term(parts, INSTRUCTIONS, Combination::Sum).0.high;
+        let most = match rest.high {
+            0.0 => of.most.min(MOST_PER_INSTRUCTION * instructions()),
+            high => BEYOND_SAMPLES * high,
+        };
+        let weight = if of.combination == Combination::Sum { 1.0 / (1.0 - share) } else { 1.0 };
+        (rest * (1.0 - share) + Bounds { low: 0.0, best: rest.best, high: most } * share) * weight
     }
 
     /// Also returns two shares of the time: that without a sample, and that without any value.
