@@ -32,6 +32,8 @@ pub struct Books {
     /// The GPU of each context that has had a launch, by its address.
     pub contexts: BTreeMap<usize, usize>,
     pub budget: Budget,
+    /// What had been spent before a collection that was asked for, until the counters run again.
+    excused_from: Option<f64>,
     open: BTreeSet<Account>,
     /// A copy of `open` that launches share.
     shared_open: Option<Arc<[Account]>>,
@@ -67,11 +69,19 @@ impl Books {
         self.shared_open.get_or_insert_with(|| self.open.iter().copied().collect()).clone()
     }
 
-    /// The first set-up takes 0.3 to 0.9 s whatever is measured, so the budget begins after it.
-    pub fn excuse_set_up(&mut self) {
-        if self.progress == 0 {
-            self.budget.spent = 0.0;
-        }
+    /// A collection that cannot wait is the program's own wish, and leaves the budget for samples.
+    pub fn is_collection_due(&mut self, device: usize, can_wait: impl Fn(&Book) -> bool) -> bool {
+        let Some(book) = self.gpus.get_mut(&device) else { return false };
+        let is_asked_for = !can_wait(book);
+        self.excused_from = self.excused_from.or(is_asked_for.then_some(self.budget.spent));
+        is_asked_for || book.is_collection_due(&self.budget)
+    }
+
+    /// Call after each change of the counters. The first is the set-up, which takes 0.3 to 0.9 s
+    /// whatever is measured.
+    pub fn end_excuse(&mut self) {
+        let from = self.excused_from.take().or((self.progress == 0).then_some(0.0));
+        self.budget.spent = from.unwrap_or(self.budget.spent);
     }
 
     /// Has checks come as often as at the beginning of a run.

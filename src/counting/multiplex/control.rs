@@ -164,7 +164,7 @@ impl MultiplexedControl {
     fn update(&mut self, is_last: bool) -> Result<()> {
         let (Some(run), Some(readings)) = (&self.run, &mut self.readings) else { return Ok(()) };
         if !process::is_exiting() {
-            let can_wait = |book: &Book| !is_last && book.can_read_without_bulk(run.account);
+            let can_wait = |book: &Book| !is_last && book.can_read_without_bulk(Some(run.account));
             match self.multiplexer.settle(WaitLimit::Unlimited("a read"), can_wait) {
                 Err(error) if error.is_conflict() => return Err(error),
                 Err(error) => self.multiplexer.lose(error),

@@ -153,7 +153,7 @@ impl Multiplexer {
             self.fail(device, error);
             Step::Skip
         });
-        self.books.lock().excuse_set_up();
+        self.books.lock().end_excuse();
         let Step::Measure(pass) = step else {
             self.end_burst();
             self.turnstile.open(false);

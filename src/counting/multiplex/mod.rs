@@ -114,9 +114,11 @@ impl Multiplexer {
         self.each_book(|book| book.add_bulk(None));
     }
 
-    /// Brings in the times and counts that can be had within the limit.
-    pub fn settle_or_flush(&self, wait_limit: WaitLimit) {
-        if let Err(error) = self.settle(wait_limit, |_| false) {
+    /// Brings in the times and counts that can be had within the limit. For a checkpoint, the last
+    /// few launches' counts can wait.
+    pub fn settle_or_flush(&self, wait_limit: WaitLimit, is_checkpoint: bool) {
+        let can_wait = |book: &Book| is_checkpoint && book.can_read_without_bulk(None);
+        if let Err(error) = self.settle(wait_limit, can_wait) {
             log::debug!("the last launches were not waited for: {error}");
             self.flush();
         }
@@ -276,11 +278,7 @@ impl Multiplexer {
         let _cost = self.charge("a check");
         self.flush();
         let devices = Vec::from_iter(self.meters.lock().keys().copied());
-        let is_due = |device: &usize| {
-            let Books { gpus, budget, .. } = &mut *self.books.lock();
-            gpus.get_mut(device)
-                .is_some_and(|book| !can_wait(book) || book.is_collection_due(budget))
-        };
+        let is_due = |device: &usize| self.books.lock().is_collection_due(*device, &can_wait);
         devices.into_iter().filter(is_due).for_each(|device| self.collect(device));
         self.each_book(Book::review);
     }

@@ -320,7 +320,7 @@ impl Ledger {
             Read::AsCollected | Read::BesideWork => WaitLimit::HOUSEKEEPING,
         };
         let estimates = self.estimates.as_ref().filter(|_| !process::is_exiting());
-        estimates.inspect(|it| it.multiplexer.settle_or_flush(limit));
+        estimates.inspect(|it| it.multiplexer.settle_or_flush(limit, read == Read::AsCollected));
         self.is_partial = read == Read::BesideWork && self.collect_if_idle().is_err();
         if self.is_partial {
             if !self.is_sampled() {

@@ -14,8 +14,9 @@ use crate::counting::multiplex::schedule::{Budget, Urgency};
 /// All kernels are measured again if their samples fail to explain this share of a bulk count.
 const TOLERABLE_SURPRISE: f64 = 0.01;
 
-/// A read may leave this share of the GPU time so far in the open bulk count.
-const UNCOLLECTED_SHARE: f64 = 0.01;
+/// A read may leave this share of the GPU time so far in the open bulk count. Up to these seconds, it
+/// may leave as much again for each earlier collection, so that frequent reads become cheap.
+const UNCOLLECTED: (f64, f64) = (0.01, 0.1);
 /// In seconds of GPU time.
 const LEAST_BETWEEN_COLLECTIONS: f64 = 0.05;
 
@@ -65,12 +66,16 @@ impl Book {
     }
 
     /// Whether a read needs no collection, as the bulk count has only a little more of known strata.
-    pub fn can_read_without_bulk(&self, account: Account) -> bool {
-        let Some(own) = self.tallies.get(&account).map(|tally| &tally.census) else { return true };
+    /// Without an account, the read is of all.
+    pub fn can_read_without_bulk(&self, account: Option<Account>) -> bool {
+        let own = account.map_or(Some(&self.census), |it| Some(&self.tallies.get(&it)?.census));
+        let Some(own) = own else { return true };
+        let least = UNCOLLECTED.0 * own.seconds();
         let is_known = |stratum| own.strata.contains_key(stratum);
         !self.schedule.awaits_news
             && self.bulk.census.strata.keys().all(is_known)
-            && self.bulk.census.seconds() <= UNCOLLECTED_SHARE * own.seconds()
+            && self.bulk.census.seconds()
+                <= (f64::from(own.counts) * least).min(UNCOLLECTED.1).max(least)
     }
 
     pub fn add_sample(&mut self, reading: &Measurement) {

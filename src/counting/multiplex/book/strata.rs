@@ -162,6 +162,8 @@ pub struct Census {
     pub strata: Strata,
     /// By metric of the bulk pass. What tracing adds to a count is not always known.
     pub totals: Vec<Bounds>,
+    /// The bulk counts that have been included.
+    pub counts: u32,
 }
 
 impl Census {
@@ -171,6 +173,7 @@ impl Census {
 
     pub fn include(&mut self, later: &Self) {
         later.strata.iter().for_each(|(&stratum, &sums)| file(&mut self.strata, stratum, sums));
+        self.counts += 1;
         self.totals.resize(later.totals.len(), Bounds::default());
         self.totals.iter_mut().zip(&later.totals).for_each(|(sum, &more)| *sum += more);
     }

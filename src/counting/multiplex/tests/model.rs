@@ -157,8 +157,7 @@ impl Model {
 
     fn check(&mut self, collects_bulk: bool) {
         self.flush();
-        let Books { gpus, budget, .. } = &mut self.books;
-        if collects_bulk || gpus.get_mut(&0).unwrap().is_collection_due(budget) {
+        if self.books.is_collection_due(0, |_| !collects_bulk) {
             self.collect();
         }
         self.book().review();

@@ -1,9 +1,9 @@
 //! Chooses each metric's formula for a chip, and evaluates it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cuptie::command_support::{
-    Entry, Estimate, Inventory, Kind, LaunchValue, Metric, Scope, Verdict,
+    Entry, Estimate, EventName, Inventory, Kind, LaunchValue, Metric, Scope, Verdict,
 };
 use itertools::Itertools;
 
@@ -22,6 +22,8 @@ pub struct Selection {
     left_out: Vec<String>,
     /// For each event in the formulas, the events that are counted and summed to give it.
     addends: BTreeMap<String, Vec<String>>,
+    /// For each of those counted events, the indices of the metrics that follow from it.
+    dependents: BTreeMap<String, BTreeSet<usize>>,
     rules: Vec<Rule>,
 }
 
@@ -35,7 +37,7 @@ pub trait Events {
 
     fn why_missing(&self, name: &str) -> String;
 
-    /// The events that are summed to give `name`.
+    /// The full spellings of the events that are summed to give `name`.
     fn addends(&self, name: &str) -> Result<Vec<String>, String>;
 }
 
@@ -72,7 +74,11 @@ impl Events for Inventory {
     }
 
     fn addends(&self, name: &str) -> Result<Vec<String>, String> {
-        Inventory::addends(self, name).map_err(|error| error.message)
+        let spelled =
+            |name: &String| Ok(self.resolve(name)?.spelling(EventName::parse(name)?.device));
+        let addends =
+            Inventory::addends(self, name).and_then(|all| all.iter().map(spelled).collect());
+        addends.map_err(|error| error.message)
     }
 }
 
@@ -118,8 +124,20 @@ impl Selection {
         let mut first_missing = None;
         for variant in &definition.variants {
             let Some(missing) = self.missing_input(variant, chip)? else {
+                let index = self.chosen.len();
+                let is_input = |&earlier: &usize| {
+                    variant.inputs.contains(&(self.chosen[earlier].0.name.clone(), Input::Metric))
+                };
+                let inputs = BTreeSet::from_iter((0..index).filter(is_input));
+                for dependents in self.dependents.values_mut() {
+                    dependents.extend((!dependents.is_disjoint(&inputs)).then_some(index));
+                }
                 for name in variant.events() {
-                    self.addends.insert(name.to_owned(), chip.addends(name)?);
+                    let addends = chip.addends(name)?;
+                    for addend in &addends {
+                        self.dependents.entry(addend.clone()).or_default().insert(index);
+                    }
+                    self.addends.insert(name.to_owned(), addends);
                 }
                 self.chosen.push((definition.metric.clone(), variant.clone()));
                 return Ok(());
@@ -168,14 +186,13 @@ impl Selection {
         named.flat_map(|name| &self.addends[name]).map(String::as_str).unique().collect()
     }
 
-    /// The events that a metric is computed from, named as by [`Self::events`].
-    pub fn events_of(&self, name: &str) -> Vec<&str> {
-        let events = |(name, input): &(String, Input)| match input {
-            Input::Event => self.addends[name].iter().map(String::as_str).collect(),
-            Input::Metric => self.events_of(name),
-            Input::Seconds | Input::Calls => Vec::new(),
-        };
-        self.variant_of(name).iter().flat_map(|variant| &variant.inputs).flat_map(events).collect()
+    /// The metrics that are computed from an event of [`Self::events`].
+    pub fn dependents_of(&self, event: &str) -> impl Iterator<Item = &String> {
+        self.following(event).map(|(metric, _)| &metric.name)
+    }
+
+    fn following(&self, event: &str) -> impl Iterator<Item = &(Metric, Variant)> {
+        self.dependents.get(event).into_iter().flatten().map(|&index| &self.chosen[index])
     }
 
     pub fn note(&self) -> Option<String> {
@@ -255,16 +272,33 @@ impl Selection {
 
     /// Computes the metrics from counts keyed by [`Self::events`], except those that lack an input.
     pub fn evaluate(&self, counted: &Entry) -> BTreeMap<String, f64> {
+        let all = self.chosen.iter().filter(|_| !counted.values.is_empty());
+        self.evaluate_some(all, counted, &BTreeMap::new())
+    }
+
+    /// The dependents of an event whose count has changed since `evaluate` gave `earlier`.
+    pub fn evaluate_again(
+        &self,
+        event: &str,
+        counted: &Entry,
+        earlier: &BTreeMap<String, f64>,
+    ) -> BTreeMap<String, f64> {
+        self.evaluate_some(self.following(event), counted, earlier)
+    }
+
+    fn evaluate_some<'a>(
+        &self,
+        metrics: impl Iterator<Item = &'a (Metric, Variant)>,
+        counted: &Entry,
+        others: &BTreeMap<String, f64>,
+    ) -> BTreeMap<String, f64> {
         let mut values = BTreeMap::new();
-        if counted.values.is_empty() {
-            return values;
-        }
-        for (metric, variant) in &self.chosen {
+        for (metric, variant) in metrics {
             let value = variant.formula.evaluate(|name| {
                 match variant.inputs.iter().find(|input| input.0 == name)?.1 {
                     Input::Seconds => counted.seconds,
                     Input::Calls => Some(counted.calls as f64),
-                    Input::Metric => values.get(name).copied(),
+                    Input::Metric => values.get(name).or_else(|| others.get(name)).copied(),
                     Input::Event => self.addends[name].iter().map(|each| counted.value(each)).sum(),
                 }
             });

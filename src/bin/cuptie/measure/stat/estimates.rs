@@ -1,8 +1,8 @@
 //! The estimates of the metrics that are shown, from those of the events that were multiplexed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use cuptie::command_support::{Entry, Estimate};
+use cuptie::command_support::{Entry, Estimate, Metric};
 
 use super::request::Request;
 
@@ -11,33 +11,28 @@ use super::request::Request;
 const LINEAR_WITHIN: f64 = 0.05;
 
 /// Each event is moved by its uncertainty in turn, and the changes of each metric are added up.
+/// `metrics` are the request's.
 pub fn of_metrics(
-    request: &Request,
+    (request, metrics): (&Request, &[Metric]),
     counted: &Entry,
     values: &BTreeMap<String, f64>,
 ) -> BTreeMap<String, Estimate> {
     if counted.estimates.is_empty() {
         return BTreeMap::new();
     }
-    let mut estimates = BTreeMap::new();
-    let metrics = request.metrics();
-    for name in metrics.iter().map(|metric| &metric.name) {
-        let inputs = request.inputs_of(name).into_iter();
-        let inputs = inputs.filter_map(|event| counted.estimates.get(&event).copied());
-        let weakest = inputs.reduce(|mut weakest, other| {
-            weakest.measured = weakest.measured.min(other.measured);
-            weakest.left_out = weakest.left_out.max(other.left_out);
-            weakest
-        });
-        if let Some(mut estimate) =
-            weakest.filter(|it| values.contains_key(name) || it.left_out == 1.0)
-        {
-            estimate.uncertainty = 0.0;
-            estimates.insert(name.clone(), estimate);
+    let mut estimates = BTreeMap::<String, Estimate>::new();
+    for (event, &own) in &counted.estimates {
+        for name in request.dependents_of(event) {
+            let weakest = estimates.entry(name.clone()).or_insert(own);
+            weakest.measured = weakest.measured.min(own.measured);
+            (weakest.left_out, weakest.uncertainty) = (weakest.left_out.max(own.left_out), 0.0);
         }
     }
-    let additive = metrics.into_iter().filter(|metric| metric.additive);
-    let additive = Vec::from_iter(additive.map(|metric| metric.name));
+    let metric = |name: &String| metrics.iter().find(|metric| metric.name == *name);
+    estimates.retain(|name, it| {
+        values.contains_key(name) || (it.left_out == 1.0 && metric(name).is_some())
+    });
+    let of_groups = request.groups.evaluate(counted);
     let mut moved = counted.clone();
     for (event, &Estimate { uncertainty, left_out, .. }) in &counted.estimates {
         let Some(value) = counted.value(event) else { continue };
@@ -50,17 +45,19 @@ pub fn of_metrics(
         }
         let mut values_at = |other: f64| {
             moved.values.insert(event.clone(), other);
-            request.values_of(&moved)
+            request.with_shown(request.groups.evaluate_again(event, &moved, &of_groups), &moved)
         };
         let higher = values_at(value + rise);
         let is_curved = uncertainty > LINEAR_WITHIN * value && uncertainty < value;
         let lower = if is_curved { values_at(value - uncertainty) } else { BTreeMap::new() };
         moved.values.insert(event.clone(), value);
-        for (name, estimate) in &mut estimates {
+        for name in BTreeSet::from_iter(request.dependents_of(event)) {
+            let Some(estimate) = estimates.get_mut(name) else { continue };
             let change = |others: &BTreeMap<String, f64>| {
                 Some((others.get(name)? - values.get(name)?).abs()).filter(|it| it.is_finite())
             };
-            let share = if additive.contains(name) { uncertainty / rise } else { 1.0 };
+            let share =
+                if metric(name).is_some_and(|it| it.additive) { uncertainty / rise } else { 1.0 };
             let (up, down) = (change(&higher).unwrap_or(0.0), change(&lower).unwrap_or(0.0));
             estimate.uncertainty += (share * up).max(down);
         }

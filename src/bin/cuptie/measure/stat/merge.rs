@@ -52,7 +52,7 @@ pub fn merge(
         // A formula may give a value with no input at all.
         let values = (!counted.values.is_empty()).then(|| request.values_of(&counted));
         let values = values.unwrap_or_default();
-        let estimates = estimates::of_metrics(request, &counted, &values);
+        let estimates = estimates::of_metrics((request, &metrics), &counted, &values);
         let mut entry = Entry { values, estimates, ..counted };
         entry.host_seconds.take_if(|_| request.slows_first_run());
         entry.keep_estimated_shares_in_bounds(&metrics);

@@ -51,10 +51,8 @@ pub struct Request {
     hidden: Vec<String>,
     /// Not shown: counted only to warn of rates above the hardware's peak.
     pub peaks: Selection,
-    /// By the name that the user or a formula gave.
+    /// By their full spellings, as processes report them.
     events: BTreeMap<String, Event>,
-    /// By those names too. Processes report events by their full spelling.
-    spellings: BTreeMap<String, String>,
     /// The full spellings of all events to count, in the order in which they are planned.
     counted: Vec<String>,
     /// Empty until `plan` or `multiplex`.
@@ -136,23 +134,18 @@ impl Request {
                 request.show(inventory, Event { stat: (*stat).to_owned(), ..event.clone() })?;
             }
         }
-        let mut wanted: Vec<_> =
-            request.shown.iter().flat_map(|shown| shown.addends.clone()).collect();
+        request.counted = request.shown.iter().flat_map(|shown| shown.addends.clone()).collect();
         for name in request.groups.events() {
             request.events.insert(name.to_owned(), resolve(inventory, name)?);
-            wanted.push(name.to_owned());
+            request.counted.push(name.to_owned());
         }
         inventory.check_scopes(request.events.values())?;
-        let spelled = request.events.iter().map(|(name, it)| (name.clone(), it.spelling(None)));
-        request.spellings = spelled.collect();
         if let Some(peaks) = Group::of_peaks_for(&request.groups.metrics())? {
             // Without such counters, rates are not checked.
             request.peaks = Selection::new(&[peaks], inventory).unwrap_or_default();
             // The peaks come first, to share the clock's pass, which has no `sass` counters.
-            wanted.splice(..0, request.peaks.events().into_iter().map(str::to_owned));
+            request.counted.splice(..0, request.peaks.events().into_iter().map(str::to_owned));
         }
-        let spelling = |name: &String| Ok(inventory.resolve(name)?.spelling(None));
-        request.counted = wanted.iter().map(spelling).collect::<Result<_>>()?;
         Ok(request)
     }
 
@@ -191,7 +184,7 @@ impl Request {
             return Ok(());
         }
         let clock = [BUSY_CYCLES, CYCLES_PER_SECOND];
-        let mut asked_for = self.spellings.values().cloned().collect_vec();
+        let mut asked_for = self.events.keys().cloned().collect_vec();
         let mut names = Vec::from_iter(self.counted.iter().map(String::as_str));
         if clock.iter().all(|name| inventory.resolve(name).is_ok()) {
             names.extend(clock);
@@ -305,36 +298,38 @@ impl Request {
 
     /// True if two processes' values of this event can be summed.
     pub fn is_additive(&self, counted: &str) -> bool {
-        self.spellings.iter().any(|(name, it)| it == counted && self.events[name].is_additive())
+        self.events.get(counted).is_some_and(Event::is_additive)
     }
 
     /// False for the events that we count only for ourselves, such as the clock.
     pub fn wants(&self, counted: &str) -> bool {
-        self.spellings.values().any(|spelling| spelling == counted)
+        self.events.contains_key(counted)
     }
 
-    /// The events that a metric is computed from, by their full spellings.
-    pub fn inputs_of(&self, metric: &str) -> Vec<String> {
-        let mut names = self.groups.events_of(metric);
-        let shown = self.shown.iter().filter(|shown| shown.metric.name == metric);
-        names.extend(shown.flat_map(|shown| &shown.addends).map(String::as_str));
-        names.into_iter().filter_map(|name| self.spellings.get(name).cloned()).collect()
+    /// The metrics that are computed from an event.
+    pub fn dependents_of(&self, event: &str) -> impl Iterator<Item = &String> {
+        let shown = self.shown.iter().filter(move |it| it.addends.iter().any(|own| own == event));
+        shown.map(|shown| &shown.metric.name).chain(self.groups.dependents_of(event))
     }
 
     /// Computes the requested metrics from an entry of counted events.
     pub fn values_of(&self, counted: &Entry) -> BTreeMap<String, f64> {
-        let by_name =
-            |(name, spelling): (&String, &String)| Some((name.clone(), counted.value(spelling)?));
-        let values = self.spellings.iter().filter_map(by_name).collect();
-        let named =
-            Entry::new(counted.scope, String::new(), counted.calls, counted.seconds, values);
-        let shown = self.shown.iter().filter_map(|Shown { metric, addends }| {
-            let sum: Option<f64> = addends.iter().map(|addend| named.value(addend)).sum();
-            Some((metric.name.clone(), sum?))
-        });
-        let mut of_groups = self.groups.evaluate(&named);
+        self.with_shown(self.groups.evaluate(counted), counted)
+    }
+
+    /// Adds the metrics of `-e` to those of the groups, and takes the hidden ones out.
+    pub fn with_shown(
+        &self,
+        mut of_groups: BTreeMap<String, f64>,
+        counted: &Entry,
+    ) -> BTreeMap<String, f64> {
         of_groups.retain(|name, _| !self.hidden.contains(name));
-        shown.chain(of_groups).collect()
+        for Shown { metric, addends } in &self.shown {
+            if let Some(sum) = addends.iter().map(|addend| counted.value(addend)).sum() {
+                of_groups.entry(metric.name.clone()).or_insert(sum);
+            }
+        }
+        of_groups
     }
 }
 
