@@ -12,20 +12,16 @@ const SAMPLES: (u32, u32) = (3, 2);
 /// The share of the GPU time for which a change of pass is always made.
 const WORTH_A_CHANGE: f64 = 0.01;
 const QUICK_SECONDS: f64 = 0.25;
-/// A launch of this many seconds may be rare and still matter.
+/// A launch of this many seconds may be rare and still matter. In a wait, it counts as one more.
 const LONG_SECONDS: f64 = 1e-3;
-/// The wait for launches that want the current pass is shortened by one for each such time.
-const SECONDS_PER_LAUNCH: f64 = 1e-4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub enum Urgency {
     /// To see whether anything has changed.
     #[default]
     Routine,
-    /// To confirm a sample, or for a round that serves one launch of a small kernel.
+    /// To confirm a sample, or for a small kernel.
     Minor,
-    /// For a small kernel's other first samples.
-    Modest,
     /// For work that no sample explains.
     Major,
     /// For a notable kernel's first sample in a pass, if that is quick.
@@ -48,7 +44,6 @@ impl Budget {
         let (of_allowance, of_run) = match urgency {
             Urgency::First => (2.0, 0.1),
             Urgency::Major => (1.0, 0.1),
-            Urgency::Modest => (0.6, 0.05),
             Urgency::Minor => (0.15, 0.015),
             Urgency::Routine => (0.08, 0.01),
         };
@@ -183,7 +178,7 @@ impl Schedule {
 
     /// Whether samples are worth a round to collect them. A change of pass collects them anyway.
     pub fn has_news(&self) -> bool {
-        self.awaits_news && self.current == BULK && self.calm() >= 2.0
+        self.awaits_news && self.current == BULK && self.calm() >= 8.0
     }
 
     /// How much a sample of the launch in this pass matters, and by how long it slows the launch.
@@ -196,12 +191,11 @@ impl Schedule {
         let slowdown = f64::from(is_patched) * PATCHED_SLOWDOWN * launch.seconds;
         let is_change = pass != self.current && pass != BULK;
         let starts_round = is_change && (self.current == BULK || pass < self.current);
+        let is_small =
+            !demand.is_notable || (starts_round && demand.share < WORTH_A_CHANGE && !is_frequent);
         let urgency = match need.rank(pass, passes) {
             _ if need.search > 0 && need.taken > 0 => need.search_urgency,
-            0..=2 if starts_round && demand.share < WORTH_A_CHANGE && !is_frequent => {
-                Urgency::Minor
-            }
-            0..=2 if !demand.is_notable => Urgency::Modest,
+            0..=2 if is_small => Urgency::Minor,
             0..=2 if slowdown < QUICK_SECONDS => Urgency::First,
             0..=2 => Urgency::Major,
             // A change of pass is too dear for a sample that only confirms.
@@ -252,7 +246,7 @@ impl Schedule {
 
     pub fn choose(&self, launch: Candidate, passes: &Passes, budget: &Budget) -> Step {
         let needs = &self.demands[launch.class].needs;
-        let is_rare = self.longest_gap(launch) > self.patience();
+        let is_rare = self.longest_gap(launch) > 2 * self.patience();
         let cannot_wait = |pass| is_rare && self.weigh(launch, pass, passes).0 >= Urgency::Major;
         match self.wanted(launch, passes, budget).first().copied() {
             Some(pass) if pass == self.current || needs[BULK].taken == 0 => Step::Measure(pass),
@@ -352,5 +346,5 @@ impl Demand {
 }
 
 fn weight(launch: Candidate) -> f64 {
-    1.0 + launch.seconds / SECONDS_PER_LAUNCH
+    1.0 + launch.seconds / LONG_SECONDS
 }

@@ -81,6 +81,20 @@ SCENARIO(multiplexing_sets_the_counters_up_once, SIMULATOR)
     finish(control);
 }
 
+SCENARIO(few_of_many_multiplexed_reads_stop_the_counters, SIMULATOR | FULL_SPEED)
+{
+    set_up();
+    cuptie_control_t control = started(MULTIPLEXED(WARPS, FMAS));
+    for (long long launches = 1; launches <= 1000; launches++) {
+        launch_warps(800);
+        CHECK_EQUAL(value(control), 800 * launches);
+    }
+    CHECK_EQUAL(value_at(control, 1), 1000LL * 800 * FMAS_PER_WARP);
+    /* A collection stops each of the two passes. */
+    CHECK(DRIVER(sim_calls)("cuptiRangeProfilerStop") < 2 * 100);
+    finish(control);
+}
+
 SCENARIO(multiplexing_notices_a_change_of_work_without_any_read, ANYWHERE | FULL_SPEED)
 {
     setenv("SIM_FMA_NANOSECONDS", "1", 1);

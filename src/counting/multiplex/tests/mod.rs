@@ -224,3 +224,15 @@ fn work_without_a_scale_is_in_the_value_and_no_zero_is_proved_beside_it() {
     let loads = model.values(ALL)[LOADS];
     assert!(loads.best == 0.0 && is_inside(loads, model.truth(ALL)[LOADS]), "{loads:?}");
 }
+
+#[test]
+fn a_programs_own_collections_leave_the_budget_for_later_kernels() {
+    let (mut model, later) = (Model::new(1), Account(2));
+    for _ in 0..1000 {
+        model.launch(Launch::of(0, 1 << 20, 2));
+        model.check(true);
+    }
+    (0..20).for_each(|_| model.launch(Launch { region: Some(later), ..Launch::of(1, 1 << 24, 8) }));
+    let model = model.finish();
+    assert_eq!(model.values(later)[FLOPS].best, model.truth(later)[FLOPS]);
+}

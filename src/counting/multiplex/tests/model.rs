@@ -155,7 +155,7 @@ impl Model {
         self.book().add_bulk(bulk.as_ref().map(|counts| &counts.1[..4]));
     }
 
-    fn check(&mut self, collects_bulk: bool) {
+    pub fn check(&mut self, collects_bulk: bool) {
         self.flush();
         if self.books.is_collection_due(0, |_| !collects_bulk) {
             self.collect();
@@ -185,6 +185,7 @@ impl Model {
             (self.pass, self.bulk) = (BULK, self.bulk.or(Some(Counts::default())));
             self.book().bulk.context = Some(1);
         }
+        self.books.end_excuse();
         step
     }
 

@@ -226,3 +226,18 @@ fn mistakes_in_a_file_name_their_line() {
         assert!(message.starts_with("own") && message.contains(expected), "{message}");
     }
 }
+
+#[test]
+fn an_events_dependents_are_found_through_any_depth_of_metrics() {
+    let first = [one_metric("m0", "'x__a.sum'"), one_metric("m1", "'x__b.sum'")];
+    let sum = |n: usize| one_metric(&format!("m{n}"), &format!("'m{} + m{}'", n - 1, n - 2));
+    let text = String::from_iter(first.into_iter().chain((2..100).map(sum)));
+    let selection = select(&[file::parse("own", &text).unwrap()], |_| true).unwrap();
+    assert_eq!(selection.dependents_of("x__a.sum").count(), 99);
+
+    let earlier = evaluate(&selection, None, |_| Some(1.0));
+    let counts = BTreeMap::from([("x__b.sum".to_owned(), 2.0)]);
+    let counted = Entry::new(Scope::Total, "", 1, None, counts);
+    let again = selection.evaluate_again("x__b.sum", &counted, &earlier);
+    assert_eq!((again.get("m0"), again["m4"]), (None, 8.0));
+}
