@@ -27,8 +27,8 @@ pub struct MultiplexedControl {
     run: Option<Run>,
     /// The values as last read. `None` before the first start.
     readings: Option<Vec<(f64, Estimate)>>,
-    /// For each event, what `reset_to_last_read` has taken off its total.
-    offsets: Vec<f64>,
+    /// For each event, what `reset_to_last_read` has taken off its total, and the uncertainty of that.
+    offsets: Vec<(f64, f64)>,
     /// What `Multiplexer::progress` gave before that read.
     read_at: Option<u64>,
     /// PAPI cannot stop a set whose read fails, so a failure is reported only once.
@@ -62,7 +62,7 @@ impl MultiplexedControl {
         }
         Ok(Self {
             inventory,
-            offsets: vec![0.0; events.len()],
+            offsets: vec![(0.0, 0.0); events.len()],
             events,
             formulas,
             multiplexer: shared::multiplexer(inventory)?,
@@ -106,7 +106,7 @@ impl MultiplexedControl {
 
     fn clear(&mut self) {
         self.readings = Some(vec![Default::default(); self.events.len()]);
-        self.offsets.fill(0.0);
+        self.offsets.fill((0.0, 0.0));
         self.read_at = None;
     }
 
@@ -141,7 +141,8 @@ impl MultiplexedControl {
         if !self.events.iter().all(Event::is_additive) {
             return self.reset();
         }
-        self.offsets = readings.iter().map(|(value, _)| value.max(0.0)).collect();
+        self.offsets =
+            readings.iter().map(|(value, it)| (value.max(0.0), it.uncertainty)).collect();
         Ok(())
     }
 
@@ -149,11 +150,14 @@ impl MultiplexedControl {
     pub fn read(&mut self) -> Result<Vec<f64>> {
         self.update(false).and_then(|()| self.report())?;
         let totals = self.readings()?.iter().zip(&self.offsets);
-        Ok(totals.map(|((value, _), offset)| value - offset).collect())
+        Ok(totals.map(|((value, _), (offset, _))| value - offset).collect())
     }
 
     pub fn estimates(&self) -> Result<Vec<Estimate>> {
-        Ok(self.readings()?.iter().map(|&(_, estimate)| estimate).collect())
+        let both = self.readings()?.iter().zip(&self.offsets);
+        Ok(both
+            .map(|(&(_, it), offset)| Estimate { uncertainty: it.uncertainty + offset.1, ..it })
+            .collect())
     }
 
     fn readings(&self) -> Result<&[(f64, Estimate)]> {

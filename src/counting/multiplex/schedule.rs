@@ -11,6 +11,8 @@ pub(crate) const PATCHED_SLOWDOWN: f64 = 48.0;
 const SAMPLES: (u32, u32) = (3, 2);
 /// The share of the GPU time for which a change of pass is always made.
 const WORTH_A_CHANGE: f64 = 0.01;
+/// Up to this many classes, even the negligible ones get their first samples.
+const FEW_CLASSES: usize = 64;
 const QUICK_SECONDS: f64 = 0.25;
 /// A launch of this many seconds may be rare and still matter. In a wait, it counts as one more.
 const LONG_SECONDS: f64 = 1e-3;
@@ -191,8 +193,8 @@ impl Schedule {
         let slowdown = f64::from(is_patched) * PATCHED_SLOWDOWN * launch.seconds;
         let is_change = pass != self.current && pass != BULK;
         let starts_round = is_change && (self.current == BULK || pass < self.current);
-        let is_small =
-            !demand.is_notable || (starts_round && demand.share < WORTH_A_CHANGE && !is_frequent);
+        let is_small = (!demand.is_notable && self.demands.len() > FEW_CLASSES)
+            || (starts_round && demand.share < WORTH_A_CHANGE && !is_frequent);
         let urgency = match need.rank(pass, passes) {
             _ if need.search > 0 && need.taken > 0 => need.search_urgency,
             0..=2 if is_small => Urgency::Minor,
@@ -239,7 +241,9 @@ impl Schedule {
         let is_discovering = self.calm() < 1.0 / 3.0
             && self.demands[launch.class].last < self.launches
             && launch.seconds < LONG_SECONDS;
-        let is_patient = self.idle + weight(launch) < self.patience() as f64;
+        // When a wait ends, launches that want a later pass go first, as theirs costs no round.
+        let patience = self.patience() as f64 * if next < self.current { 1.5 } else { 1.0 };
+        let is_patient = self.idle + weight(launch) < patience;
         (is_discovering && self.current == BULK)
             || (is_patient && self.demands.iter().enumerate().any(is_awaited))
     }
@@ -337,7 +341,7 @@ impl Demand {
             }
             let samples = if pass == BULK { SAMPLES.0 } else { SAMPLES.1 };
             if need.taken > 0 && need.target < samples {
-                let is_dear = passes.all[pass].patches_kernels || !self.is_notable;
+                let is_dear = passes.all[pass].patches_kernels;
                 need.urgency = if is_dear { Urgency::Routine } else { Urgency::Minor };
                 need.target = samples;
             }

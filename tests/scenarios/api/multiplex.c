@@ -143,6 +143,47 @@ SCENARIO(a_kernel_that_ran_too_seldom_for_a_sample_is_extrapolated, ANYWHERE)
     finish(control);
 }
 
+SCENARIO(a_read_has_the_sass_sample_that_came_just_before_it, ANYWHERE)
+{
+    setenv("SIM_FMA_NANOSECONDS", "10", 1);
+    set_up();
+    cuptie_control_t control = started(MULTIPLEXED(FMAS, WARPS));
+    for (int launch = 0; launch < 3; launch++)
+        gpu_fma32(100, 256, 100);
+    check_inside(control, 0, 25600.0 * 300);
+    gpu_fma32(100, 256, 20000);
+    check_inside(control, 0, 25600.0 * 20300);
+    finish(control);
+}
+
+SCENARIO(a_first_sample_still_counts_where_times_cannot_tell_launches_apart, SIMULATOR)
+{
+    setenv("SIM_FMA_NANOSECONDS", "10", 1);
+    set_up();
+    cuptie_control_t control = MULTIPLEXED(FMAS, WARPS);
+    for (int round = 0; round < 4; round++) {
+        OK(cuptie_control_start(control));
+        gpu_fma32(1000, 256, 100);
+        gpu_fma32(1, 256, 3000);
+        gpu_fma32(1000, 256, 1);
+        OK(cuptie_control_stop(control));
+        check_inside(control, 0, 256.0 * (1000 * 101 + 3000));
+    }
+    finish(control);
+}
+
+SCENARIO(a_reset_to_the_last_read_keeps_the_uncertainty_of_that_read, ANYWHERE)
+{
+    set_up();
+    cuptie_control_t control = started(MULTIPLEXED(FMAS, WARPS));
+    for (int round = 0; round < 5; round++) {
+        gpu_fma32(100, 256, 1000);
+        check_inside(control, 0, 25600.0 * 1000);
+        OK(cuptie_control_reset_to_last_read(control));
+    }
+    finish(control);
+}
+
 SCENARIO(each_start_of_a_multiplexed_set_has_its_own_work, ANYWHERE)
 {
     set_up();

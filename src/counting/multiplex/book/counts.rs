@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::estimator::Calibration;
-use super::strata::{Census, Sample};
+use super::strata::{Census, Sample, Sums};
 use super::{Account, Book};
 use crate::counting::multiplex::bounds::Bounds;
 use crate::counting::multiplex::meter::Measurement;
@@ -14,11 +14,11 @@ use crate::counting::multiplex::schedule::{Budget, Urgency};
 /// All kernels are measured again if their samples fail to explain this share of a bulk count.
 const TOLERABLE_SURPRISE: f64 = 0.01;
 
-/// A read may leave this share of the GPU time so far in the open bulk count. Up to these seconds, it
-/// may leave as much again for each earlier collection, so that frequent reads become cheap.
+/// A read may leave this share of each stratum in the open bulk count. Up to these seconds, and while
+/// no count surprises, it may leave as much for each earlier collection, so frequent reads get cheap.
 const UNCOLLECTED: (f64, f64) = (0.01, 0.1);
 /// In seconds of GPU time.
-const LEAST_BETWEEN_COLLECTIONS: f64 = 0.05;
+const LEAST_BETWEEN_COLLECTIONS: f64 = 0.25;
 
 /// The bulk count that has not been collected yet.
 #[derive(Default)]
@@ -70,12 +70,14 @@ impl Book {
     pub fn can_read_without_bulk(&self, account: Option<Account>) -> bool {
         let own = account.map_or(Some(&self.census), |it| Some(&self.tallies.get(&it)?.census));
         let Some(own) = own else { return true };
-        let least = UNCOLLECTED.0 * own.seconds();
-        let is_known = |stratum| own.strata.contains_key(stratum);
-        !self.schedule.awaits_news
-            && self.bulk.census.strata.keys().all(is_known)
-            && self.bulk.census.seconds()
-                <= (f64::from(own.counts) * least).min(UNCOLLECTED.1).max(least)
+        let share = UNCOLLECTED.0 * if self.was_surprised { 1.0 } else { f64::from(own.counts) };
+        let is_known = |(stratum, more): (_, &Sums)| {
+            own.strata.get(stratum).is_some_and(|known| more.launches <= share * known.launches)
+        };
+        self.schedule.current == BULK
+            && !self.schedule.awaits_news
+            && self.bulk.census.strata.iter().all(is_known)
+            && self.bulk.census.seconds() <= UNCOLLECTED.1.max(UNCOLLECTED.0 * own.seconds())
     }
 
     pub fn add_sample(&mut self, reading: &Measurement) {

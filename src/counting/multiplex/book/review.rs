@@ -9,8 +9,6 @@ use crate::counting::multiplex::schedule::{Finding, Urgency};
 
 /// The classes with the least time, up to this share of all, get no samples at others' cost.
 const NEGLIGIBLE_SHARE: f64 = 0.02;
-/// So many of the longest classes are never negligible, as tables show them.
-const ALWAYS_NOTABLE: usize = 32;
 /// Unexplained launches are looked for from this share of their class's time, and urgently from
 /// this share of the GPU's.
 const NOTABLE_SHARE: f64 = 0.01;
@@ -74,12 +72,10 @@ impl Book {
         let mut times = Vec::from_iter(by_class.iter().map(|strata| seconds_of(strata)));
         times.sort_by(f64::total_cmp);
         let (all, mut so_far) = (times.iter().sum::<f64>(), 0.0);
-        let negligible = times.iter().take_while(|&seconds| {
+        let least_notable = times.into_iter().find(|seconds| {
             so_far += seconds;
-            so_far <= NEGLIGIBLE_SHARE * all
+            so_far > NEGLIGIBLE_SHARE * all
         });
-        let first_notable = negligible.count().min(times.len().saturating_sub(ALWAYS_NOTABLE));
-        let least_notable = times.get(first_notable).copied().filter(|_| all > 0.0);
         let find = |strata: &Vec<_>| self.find(strata, all, least_notable?);
         let findings = Vec::from_iter(by_class.iter().map(find));
         self.schedule.review(&findings, &self.passes);

@@ -101,7 +101,8 @@ impl<'a> Part<'a> {
         };
         let per_size = |sample: &Sample| Some(sample.seconds()? / spread_over(&sample.sums));
         let gauge = Gauge::Metric(INSTRUCTIONS);
-        let curve = self.remembered((None, gauge), || self.draw(gauge, Growth::Count, per_size));
+        let curve =
+            self.remembered((None, gauge), || self.draw(gauge, (Growth::Count, true), per_size));
         let by_instructions = self.along(&curve, Bounds::exact(instructions), 0.0);
         let by_instructions =
             by_instructions.map(|it| it * (spread_over(&self.sums) / self.sums.size));
@@ -238,7 +239,9 @@ impl<'a> Part<'a> {
                 Gauge::Time(size) if sample.stratum.size.distance(size) > reach => None,
                 _ => Some(sample.value(metric)? / self.units(metric, &sample.sums)),
             };
-            let mut curve = self.draw(gauge, growth, value);
+            // Caches do not change which instructions run.
+            let heeds_cold = !self.passes().is_gauge(metric);
+            let mut curve = self.draw(gauge, (growth, heeds_cold), value);
             curve.nearest_size = nearest_size;
             curve
         })
@@ -253,7 +256,12 @@ impl<'a> Part<'a> {
         })
     }
 
-    fn draw(&self, gauge: Gauge, growth: Growth, value: impl Fn(&Sample) -> Option<f64>) -> Curve {
+    fn draw(
+        &self,
+        gauge: Gauge,
+        (growth, heeds_cold): (Growth, bool),
+        value: impl Fn(&Sample) -> Option<f64>,
+    ) -> Curve {
         let point = |sample: &Arc<Sample>| {
             let value = value(sample)?;
             let gauge = match gauge {
@@ -264,7 +272,7 @@ impl<'a> Part<'a> {
                     Part::of_sample(self.book, sample).amount_of(metric)? / sample.sums.size
                 }
             };
-            Some(Point { gauge, value, is_cold: sample.is_cold })
+            Some(Point { gauge, value, is_cold: sample.is_cold && heeds_cold })
         };
         Curve::new(self.function.samples.iter().filter_map(point).collect(), growth)
     }
