@@ -109,8 +109,8 @@ impl Estimates {
     }
 }
 
-const DOUBTFUL_TIMES: &str = "a launch that sass counters slowed was unlike all others of its \
-                              kernel, so that kernel's time is an estimate too";
+const DOUBTFUL_TIMES: &str = "a launch that sass counters slowed has no time of its own, so its \
+                              kernel's time is an estimate too";
 const CHILDREN: &str = "some kernels were launched by the GPU, as child kernels or in a graph's \
                         loop. They are in their parent's counts. A parent kernel's time is an \
                         estimate, and a graph's time lacks them";
