@@ -257,15 +257,15 @@ static void meet(void)
     fail_after_a_hang(began);
 }
 
-/* A kernel polls a flag that the host sets once the launch has returned. The simulator's memory is the host's. */
+/* A kernel polls a flag that the host sets once the launch has returned. */
 static void release_from_the_host(void)
 {
-    CUdeviceptr flag;
+    void *flag;
     CUstream stream;
     time_t began = time(NULL);
     DRIVER(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-    DRIVER(cuMemAlloc, &flag, sizeof(int));
-    DRIVER(cuMemsetD32, flag, 0, 1);
+    DRIVER(cuMemAllocHost, &flag, sizeof(int));
+    DRIVER(cuMemsetD32, (CUdeviceptr)flag, 0, 1);
     gpu_synchronize();
     gpu_launch("wait_for_flag", 1, 1, stream, (void *[]){&flag, &hang_nanoseconds});
     __atomic_store_n((int *)flag, 1, __ATOMIC_RELEASE);

@@ -173,6 +173,11 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
     });
 }
 
+CUresult cuMemAllocHost(void **address, size_t bytes)
+{
+    return cuMemAlloc(reinterpret_cast<CUdeviceptr *>(address), bytes);
+}
+
 CUresult cuMemsetD32(CUdeviceptr address, unsigned value, size_t words)
 {
     ENTER();
