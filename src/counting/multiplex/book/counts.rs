@@ -14,9 +14,11 @@ use crate::counting::multiplex::schedule::{Budget, Urgency};
 /// All kernels are measured again if their samples fail to explain this share of a bulk count.
 const TOLERABLE_SURPRISE: f64 = 0.01;
 
-/// A read may leave this share of each stratum in the open bulk count. Up to these seconds, and while
-/// no count surprises, it may leave as much for each earlier collection, so frequent reads get cheap.
-const UNCOLLECTED: (f64, f64) = (0.01, 0.1);
+/// A read may leave this share of each stratum in the open bulk count. While no count surprises, it
+/// may leave as much for each earlier collection, so that frequent reads get cheap.
+const UNCOLLECTED_SHARE: f64 = 0.01;
+/// Beyond this GPU time, earlier collections let a read leave no more.
+const UNCOLLECTED_SECONDS: f64 = 0.1;
 /// In seconds of GPU time.
 const LEAST_BETWEEN_COLLECTIONS: f64 = 0.25;
 
@@ -70,14 +72,16 @@ impl Book {
     pub fn can_read_without_bulk(&self, account: Option<Account>) -> bool {
         let own = account.map_or(Some(&self.census), |it| Some(&self.tallies.get(&it)?.census));
         let Some(own) = own else { return true };
-        let share = UNCOLLECTED.0 * if self.was_surprised { 1.0 } else { f64::from(own.counts) };
+        let share =
+            UNCOLLECTED_SHARE * if self.was_surprised { 1.0 } else { f64::from(own.counts) };
         let is_known = |(stratum, more): (_, &Sums)| {
             own.strata.get(stratum).is_some_and(|known| more.launches <= share * known.launches)
         };
         self.schedule.current == BULK
             && !self.schedule.awaits_news
             && self.bulk.census.strata.iter().all(is_known)
-            && self.bulk.census.seconds() <= UNCOLLECTED.1.max(UNCOLLECTED.0 * own.seconds())
+            && self.bulk.census.seconds()
+                <= UNCOLLECTED_SECONDS.max(UNCOLLECTED_SHARE * own.seconds())
     }
 
     pub fn add_sample(&mut self, reading: &Measurement) {

@@ -125,10 +125,9 @@ impl Selection {
         for variant in &definition.variants {
             let Some(missing) = self.missing_input(variant, chip)? else {
                 let index = self.chosen.len();
-                let is_input = |&earlier: &usize| {
-                    variant.inputs.contains(&(self.chosen[earlier].0.name.clone(), Input::Metric))
-                };
-                let inputs = BTreeSet::from_iter((0..index).filter(is_input));
+                let metrics = variant.inputs.iter().filter(|(_, input)| *input == Input::Metric);
+                let inputs =
+                    BTreeSet::from_iter(metrics.filter_map(|(name, _)| self.index_of(name)));
                 for dependents in self.dependents.values_mut() {
                     dependents.extend((!dependents.is_disjoint(&inputs)).then_some(index));
                 }
@@ -173,11 +172,11 @@ impl Selection {
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.variant_of(name).is_some()
+        self.index_of(name).is_some()
     }
 
-    fn variant_of(&self, name: &str) -> Option<&Variant> {
-        Some(&self.chosen.iter().find(|(metric, _)| metric.name == name)?.1)
+    fn index_of(&self, name: &str) -> Option<usize> {
+        self.chosen.iter().position(|(metric, _)| metric.name == name)
     }
 
     /// The events to count, without duplicates.
@@ -209,7 +208,7 @@ impl Selection {
 
     /// The formula that this chip uses for a metric.
     pub fn formula(&self, name: &str) -> Option<&str> {
-        Some(&self.variant_of(name)?.formula.text)
+        Some(&self.chosen[self.index_of(name)?].1.formula.text)
     }
 
     pub fn uses_seconds(&self) -> bool {

@@ -11,10 +11,11 @@ use super::request::Request;
 const LINEAR_WITHIN: f64 = 0.05;
 
 /// Each event is moved by its uncertainty in turn, and the changes of each metric are added up.
-/// `metrics` are the request's.
+/// `metrics` are the request's, and `of_groups` has the hidden metrics' values too.
 pub fn of_metrics(
     (request, metrics): (&Request, &[Metric]),
     counted: &Entry,
+    of_groups: &BTreeMap<String, f64>,
     values: &BTreeMap<String, f64>,
 ) -> BTreeMap<String, Estimate> {
     if counted.estimates.is_empty() {
@@ -32,7 +33,6 @@ pub fn of_metrics(
     estimates.retain(|name, it| {
         values.contains_key(name) || (it.left_out == 1.0 && metric(name).is_some())
     });
-    let of_groups = request.groups.evaluate(counted);
     let mut moved = counted.clone();
     for (event, &Estimate { uncertainty, left_out, .. }) in &counted.estimates {
         let Some(value) = counted.value(event) else { continue };
@@ -45,7 +45,7 @@ pub fn of_metrics(
         }
         let mut values_at = |other: f64| {
             moved.values.insert(event.clone(), other);
-            request.with_shown(request.groups.evaluate_again(event, &moved, &of_groups), &moved)
+            request.with_shown(request.groups.evaluate_again(event, &moved, of_groups), &moved)
         };
         let higher = values_at(value + rise);
         let is_curved = uncertainty > LINEAR_WITHIN * value && uncertainty < value;

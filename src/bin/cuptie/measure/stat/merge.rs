@@ -49,10 +49,9 @@ pub fn merge(
         let own_peaks =
             shares.iter().map(|share| request.peaks.evaluate(share)).find(|of| !of.is_empty());
         let counted = add_up(request, shares, &mut unmergeable);
-        // A formula may give a value with no input at all.
-        let values = (!counted.values.is_empty()).then(|| request.values_of(&counted));
-        let values = values.unwrap_or_default();
-        let estimates = estimates::of_metrics((request, &metrics), &counted, &values);
+        let of_groups = request.groups.evaluate(&counted);
+        let values = request.with_shown(of_groups.clone(), &counted);
+        let estimates = estimates::of_metrics((request, &metrics), &counted, &of_groups, &values);
         let mut entry = Entry { values, estimates, ..counted };
         entry.host_seconds.take_if(|_| request.slows_first_run());
         entry.keep_estimated_shares_in_bounds(&metrics);

@@ -312,11 +312,6 @@ impl Request {
         shown.map(|shown| &shown.metric.name).chain(self.groups.dependents_of(event))
     }
 
-    /// Computes the requested metrics from an entry of counted events.
-    pub fn values_of(&self, counted: &Entry) -> BTreeMap<String, f64> {
-        self.with_shown(self.groups.evaluate(counted), counted)
-    }
-
     /// Adds the metrics of `-e` to those of the groups, and takes the hidden ones out.
     pub fn with_shown(
         &self,
