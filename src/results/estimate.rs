@@ -36,6 +36,8 @@ pub struct Estimate {
 
 #[doc(hidden)]
 impl Estimate {
+    /// The key, among an entry's estimates, of its time if that is not known exactly.
+    pub const SECONDS: &str = "seconds";
     pub const COLUMNS: [&str; 4] = ["measured", "launches", "uncertainty", "left_out"];
 
     pub fn csv_cells(&self) -> CsvRow {

@@ -182,6 +182,21 @@ class Stat(StatCase):
         self.assertAlmostEqual(spread["each"] / spread["flops_fp32"], 1 / 400)
 
     @needs_simulator
+    def test_a_rate_is_as_uncertain_as_the_time_of_a_patched_launch(self):
+        fmas = [100] * 2 + [10**6] + [100] * 300
+        (self.folder / "own.toml").write_text(
+            f'[[metric]]\nname = "rate"\nformula = "{WARPS} / seconds"\n'
+        )
+        code = f"gpu.gpu_select(0)\nfor n in {fmas}: gpu.gpu_fma32(1, 32, n)"
+        options = f"{BOTH} -g own.toml --per-kernel"
+        entry = self.stat(options, python(code), SIM_FMA_NANOSECONDS="10")["fma32"]
+        # A simulated kernel takes 1 us and its FMAs' time.
+        truth = len(fmas) / sum(1e-6 + 1e-8 * each for each in fmas)
+        error = abs(entry["values"]["rate"] - truth)
+        self.assertEqual(entry["estimates"][WARPS]["uncertainty"], 0)
+        self.assertTrue(0.01 * truth < error <= entry["estimates"]["rate"]["uncertainty"])
+
+    @needs_simulator
     def test_rough_values_and_doubtful_times_have_notes(self):
         code = "gpu.gpu_select(0)\nfor n in {}: gpu.gpu_fma32(1, 32, n)"
         options, speed = f"{BOTH} --per-kernel", {"SIM_FMA_NANOSECONDS": "10"}

@@ -116,6 +116,10 @@ const CHILDREN: &str = "some kernels were launched by the GPU, as child kernels 
                         estimate, and a graph's time lacks them";
 
 fn put(formulas: &[Formula], figures: &Figures, entry: &mut Entry) {
+    if figures.uncertain_seconds > 0.0 && !formulas.is_empty() {
+        let time = entry.estimates.entry(Estimate::SECONDS.into()).or_default();
+        time.uncertainty += figures.uncertain_seconds;
+    }
     for (formula, &Value { best, estimate, is_useless }) in formulas.iter().zip(&figures.values) {
         let none = Estimate { uncertainty: 0.0, left_out: 1.0, ..estimate };
         entry.values.extend((!is_useless).then(|| (formula.name.clone(), best)));

@@ -15,7 +15,7 @@ mod tests;
 
 use std::path::Path;
 
-use cuptie::command_support::Metric;
+use cuptie::command_support::{Estimate, Metric};
 
 use crate::Result;
 use chips::Chips;
@@ -25,7 +25,7 @@ use rule::Rule;
 pub use rule_text::NO_LIMIT;
 pub use selection::Selection;
 
-const SECONDS: &str = "seconds";
+const SECONDS: &str = Estimate::SECONDS;
 const CALLS: &str = "calls";
 
 #[derive(Clone)]

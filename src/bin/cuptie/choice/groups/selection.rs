@@ -22,7 +22,7 @@ pub struct Selection {
     left_out: Vec<String>,
     /// For each event in the formulas, the events that are counted and summed to give it.
     addends: BTreeMap<String, Vec<String>>,
-    /// For each of those counted events, the indices of the metrics that follow from it.
+    /// For each of those counted events and for the time, the indices of the metrics that follow from it.
     dependents: BTreeMap<String, BTreeSet<usize>>,
     rules: Vec<Rule>,
 }
@@ -130,6 +130,9 @@ impl Selection {
                     BTreeSet::from_iter(metrics.filter_map(|(name, _)| self.index_of(name)));
                 for dependents in self.dependents.values_mut() {
                     dependents.extend((!dependents.is_disjoint(&inputs)).then_some(index));
+                }
+                if variant.inputs.iter().any(|(_, input)| *input == Input::Seconds) {
+                    self.dependents.entry(SECONDS.into()).or_default().insert(index);
                 }
                 for name in variant.events() {
                     let addends = chip.addends(name)?;

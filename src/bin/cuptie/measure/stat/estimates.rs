@@ -10,7 +10,7 @@ use super::request::Request;
 /// uncertainty is above this share of the value.
 const LINEAR_WITHIN: f64 = 0.05;
 
-/// Each event is moved by its uncertainty in turn, and the changes of each metric are added up.
+/// Each event, and the time, is moved by its uncertainty in turn, and the changes of each metric are added up.
 /// `metrics` are the request's, and `of_groups` has the hidden metrics' values too.
 pub fn of_metrics(
     (request, metrics): (&Request, &[Metric]),
@@ -22,7 +22,7 @@ pub fn of_metrics(
         return BTreeMap::new();
     }
     let mut estimates = BTreeMap::<String, Estimate>::new();
-    for (event, &own) in &counted.estimates {
+    for (event, &own) in counted.estimates.iter().filter(|it| it.0 != Estimate::SECONDS) {
         for name in request.dependents_of(event) {
             let weakest = estimates.entry(name.clone()).or_insert(own);
             weakest.measured = weakest.measured.min(own.measured);
@@ -35,7 +35,9 @@ pub fn of_metrics(
     });
     let mut moved = counted.clone();
     for (event, &Estimate { uncertainty, left_out, .. }) in &counted.estimates {
-        let Some(value) = counted.value(event) else { continue };
+        let Some(&mut value) = figure(&mut moved, event).filter(|it| it.is_finite()) else {
+            continue;
+        };
         // A sum says what it leaves out. A rate or a ratio of such a sum is off by that much.
         let missing =
             if request.is_additive(event) { value * left_out / (1.0 - left_out) } else { 0.0 };
@@ -44,13 +46,13 @@ pub fn of_metrics(
             continue;
         }
         let mut values_at = |other: f64| {
-            moved.values.insert(event.clone(), other);
+            figure(&mut moved, event).into_iter().for_each(|it| *it = other);
             request.with_shown(request.groups.evaluate_again(event, &moved, of_groups), &moved)
         };
         let higher = values_at(value + rise);
         let is_curved = uncertainty > LINEAR_WITHIN * value && uncertainty < value;
         let lower = if is_curved { values_at(value - uncertainty) } else { BTreeMap::new() };
-        moved.values.insert(event.clone(), value);
+        figure(&mut moved, event).into_iter().for_each(|it| *it = value);
         for name in BTreeSet::from_iter(request.dependents_of(event)) {
             let Some(estimate) = estimates.get_mut(name) else { continue };
             let change = |others: &BTreeMap<String, f64>| {
@@ -63,4 +65,8 @@ pub fn of_metrics(
         }
     }
     estimates
+}
+
+fn figure<'a>(entry: &'a mut Entry, name: &str) -> Option<&'a mut f64> {
+    if name == Estimate::SECONDS { entry.seconds.as_mut() } else { entry.values.get_mut(name) }
 }

@@ -131,6 +131,9 @@ fn add_up(request: &Request, mut shares: Vec<Entry>, unmergeable: &mut BTreeSet<
         }
     }
     let add = |mut sum: Entry, share: Entry| {
+        if share.estimates.contains_key(Estimate::SECONDS) {
+            sum.estimates.entry(Estimate::SECONDS.into()).or_default();
+        }
         for (name, estimate) in &mut sum.estimates {
             let more = share.estimates.get(name).map(|&more| (more, share.seconds));
             *estimate = Estimate::of_sum([(*estimate, sum.seconds)].into_iter().chain(more))

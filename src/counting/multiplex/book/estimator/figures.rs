@@ -19,6 +19,8 @@ pub struct Figures {
     pub launches: u64,
     /// With copies and memsets. `None` if some kernel was never timed.
     pub seconds: Option<f64>,
+    /// A patched launch has no time of its own.
+    pub uncertain_seconds: f64,
     /// For each formula.
     pub values: Vec<Value>,
 }
@@ -73,30 +75,36 @@ impl<'a> Estimator<'a> {
     fn add_up(&self, parts: &[Part], formulas: &[Formula]) -> Figures {
         let kernels = parts.iter().filter(|part| part.function.runs_kernels());
         let launches = kernels.map(|part| part.sums.launches).sum::<f64>() as u64;
-        let seconds = Vec::from_iter(parts.iter().map(|part| Some(part.seconds()?.best)));
+        let seconds = Vec::from_iter(parts.iter().map(Part::seconds));
         let value = |formula: &Formula| {
             let mut value = self.value(parts, &seconds, formula);
             value.estimate.launches = launches;
             value
         };
         let values = formulas.iter().map(value).collect();
-        Figures { launches, seconds: seconds.into_iter().sum(), values }
+        let all: Option<Bounds> = seconds.into_iter().sum();
+        let uncertain_seconds = all.map_or(0.0, Bounds::uncertainty);
+        Figures { launches, seconds: all.map(|it| it.best), uncertain_seconds, values }
     }
 
-    fn value(&self, parts: &[Part], seconds: &[Option<f64>], formula: &Formula) -> Value {
+    fn value(&self, parts: &[Part], seconds: &[Option<Bounds>], formula: &Formula) -> Value {
         // The shortest that anything runs, so that untimed launches weigh something.
         const LEAST_SECONDS: f64 = 1e-6;
         let timed = parts.iter().zip(seconds).filter_map(|(&part, seconds)| {
-            let seconds = seconds.unwrap_or(LEAST_SECONDS * part.sums.launches);
+            let seconds = seconds.map_or(LEAST_SECONDS * part.sums.launches, |it| it.best);
             let counts = part.function.runs_kernels() || formula.counts_copies;
             counts.then_some((part, seconds.max(f64::MIN_POSITIVE)))
         });
         let timed = Vec::from_iter(timed);
         let (mut sum, mut unsampled, mut left_out) = (Bounds::default(), 0.0_f64, 0.0_f64);
         let mut measured = u64::MAX;
+        let time: Bounds = seconds.iter().flatten().copied().sum();
+        let doubt_of_time = time.uncertainty() / time.best.max(LEAST_SECONDS);
         for (name, weight) in &formula.terms {
             let metric = self.book.passes.find(name).expect("the passes cover the formula");
             let (term, shares) = self.term(&timed, metric, formula.combination);
+            let power = f64::from(self.book.passes.metrics[metric].power_of_time.abs());
+            let term = term.widened(power * doubt_of_time * term.best);
             sum += self.completed(term, shares.1, &timed, formula) * *weight;
             (unsampled, left_out) = (unsampled.max(shares.0), left_out.max(shares.1));
             let samples = timed.iter().filter_map(|(part, ..)| part.sample?.value(metric));
