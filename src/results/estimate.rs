@@ -32,6 +32,9 @@ pub struct Estimate {
     pub uncertainty: f64,
     /// The share of the GPU time, from 0 to 1, for which no sample gave even a scale.
     pub left_out: f64,
+    /// All work is like samples that were 0, and is uncertain only as those are no proof.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_zeros: bool,
 }
 
 #[doc(hidden)]
@@ -58,6 +61,8 @@ impl Estimate {
                     true => (sum.left_out * earlier + part.left_out * seconds) / all,
                     false => sum.left_out.max(part.left_out),
                 },
+                only_zeros: [sum, part].iter().all(|it| it.only_zeros || it.uncertainty == 0.0)
+                    && (sum.only_zeros || part.only_zeros),
             };
             (sum, all)
         };
@@ -65,8 +70,12 @@ impl Estimate {
         timed.reduce(add).map(|(sum, _)| sum)
     }
 
+    pub fn may_be_off_by(&self, share: f64, value: f64) -> bool {
+        self.uncertainty > share * value.abs() && !(self.only_zeros && value == 0.0)
+    }
+
     pub fn is_rough(&self, value: f64) -> bool {
-        self.uncertainty > TOLERABLE_UNCERTAINTY * value.abs()
+        self.may_be_off_by(TOLERABLE_UNCERTAINTY, value)
     }
 
     /// Whether the value leaves out much of its work.

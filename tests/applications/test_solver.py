@@ -43,6 +43,7 @@ OWN_LAUNCHES = {
 }
 
 LAUNCH_VALUES = "stat --per-kernel -e launch__*"
+NAMES_IN_NCU = {"launch__theoretical_occupancy": "sm__maximum_warps_per_active_cycle_pct"}
 ROOFLINE = "stat -g roofline --per-kernel -e flops_fp32,flops_fp64"
 TENSOR = "flops_tensor_fp64"
 DURATION, CYCLES = "gpu__time_duration.sum", "sm__cycles_elapsed.max"
@@ -138,11 +139,14 @@ class Solver(KernelTimes, EveryMode, Case):
     @under(command(LAUNCH_VALUES), command(f"{LAUNCH_VALUES} --multiplex"))
     def test_launch_values_are_ncus(self, *runs):
         metrics = tuple(metric["name"] for metric in runs[0].results["metrics"])
+        names = {metric: NAMES_IN_NCU.get(metric, metric) for metric in metrics}
         for part in ["new_direction", "wide_chain", "gemm"]:
-            theirs = named(part, by_ncu(self.program, metrics))
+            theirs = named(part, by_ncu(self.program, tuple(names.values())))
             for run, metric in product(runs, metrics):
                 value = run.entry_with(part)["values"].get(metric)
-                self.expect_equal(f"{metric} of {part}", value, total(metric, theirs) / len(theirs))
+                expected = total(names[metric], theirs) / len(theirs)
+                # Nsight Compute prints two decimals.
+                self.expect_near(f"{metric} of {part}", value, expected, 0, or_by=0.005)
 
     @under(command(f"stat --per-kernel -g summary -e {DURATION},{CYCLES}"))
     def test_times_and_activity_of_long_kernels_are_ncus(self, run):

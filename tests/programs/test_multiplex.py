@@ -181,6 +181,21 @@ class Stat(StatCase):
         self.assertAlmostEqual(spread["triple"] / spread["flops_fp32"], 3)
         self.assertAlmostEqual(spread["each"] / spread["flops_fp32"], 1 / 400)
 
+    def test_a_zero_from_samples_is_neither_proved_nor_called_rough(self):
+        (self.folder / "mine.toml").write_text(
+            '[[metric]]\nname = "rate"\nformula = "flops_fp64 / seconds"\n'
+        )
+        options = f"{BOTH},flops_fp64 -g mine.toml --per-kernel"
+        entry = self.stat(options, "gpu:0 many:500 " + "fma64:7 " * 20)["fma32"]
+        for name in ["flops_fp64", "rate"]:
+            self.assertEqual(entry["values"][name], 0)
+            self.assertGreater(entry["estimates"][name]["uncertainty"], 0)
+            self.assertTrue(entry["estimates"][name]["only_zeros"])
+        self.assertNotIn("rough", self.notes)
+        table = self.run_here([CUPTIE, "report", "out.json"]).stdout
+        self.assertRegex(table, r"fma32 .* ~0\b")
+        self.assertNotIn("~~", table)
+
     @needs_simulator
     def test_a_rate_is_as_uncertain_as_the_time_of_a_patched_launch(self):
         fmas = [100] * 2 + [10**6] + [100] * 300

@@ -222,7 +222,7 @@ impl MultiplexedControl {
         }
         let mut readings = self.readings()?.iter().zip(&self.events);
         if let Some(((value, estimate), event)) =
-            readings.find(|((value, it), _)| it.uncertainty > TOLERABLE_ERROR * value.abs())
+            readings.find(|((value, it), _)| it.may_be_off_by(TOLERABLE_ERROR, *value))
         {
             static WARNING: std::sync::Once = std::sync::Once::new();
             WARNING.call_once(|| {

@@ -111,8 +111,7 @@ impl Curve {
         };
         let Bounds { low, best, high } = query.gauge;
         let [low, best, most] = [low, best, high].map(|gauge| Some(self.at(gauge, query)?.1));
-        let all =
-            if self.is_zero { Bounds::default() } else { best?.spanning(low?).spanning(most?) };
+        let all = best?.spanning(low?).spanning(most?);
         let all = if is_beyond(high) { all.including(f64::INFINITY) } else { all };
         (!is_beyond(query.gauge.best)).then_some(all)
     }

@@ -9,12 +9,14 @@ constexpr int CALLS = 100000;
 __global__ void powers(double *values, double exponent, int steps)
 {
     double sum = 0;
+    // The lines take turns. A line that ran last would have fewer warps beside it, and so more samples for each call.
 #pragma unroll 1
-    for (int step = 0; step < steps; step++)
+    for (int step = 0; step < steps; step++) {
         sum += pow(step + 1.5 + threadIdx.x, exponent); // one call
 #pragma unroll 1
-    for (int step = 0; step < 3 * steps; step++)
-        sum += pow(step + 2.5 + threadIdx.x, exponent); // three calls
+        for (int turn = 0; turn < 3; turn++)
+            sum += pow(step + turn + 2.5 + threadIdx.x, exponent); // three calls
+    }
     values[threadIdx.x] = sum;
 }
 

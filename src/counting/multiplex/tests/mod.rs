@@ -171,7 +171,7 @@ fn regions_of_launches_too_short_to_differ_in_time_do_not_get_each_others_work()
         for region in (2..9).map(Account) {
             let (value, truth) = (model.values(region)[FLOPS], model.truth(region)[FLOPS]);
             assert!(
-                value.is_useless || is_inside(value, truth),
+                value.is_useless || (is_inside(value, truth) && truth < 20.0 * value.best),
                 "{seed} {region:?}: {truth} {value:?}"
             );
         }
@@ -223,6 +223,21 @@ fn work_without_a_scale_is_in_the_value_and_no_zero_is_proved_beside_it() {
     let model = run([vec![Launch { elements: 0, ..short }; 2000], vec![long]].concat());
     let loads = model.values(ALL)[LOADS];
     assert!(loads.best == 0.0 && is_inside(loads, model.truth(ALL)[LOADS]), "{loads:?}");
+}
+
+#[test]
+fn samples_of_zero_prove_nothing_of_other_launches() {
+    let idle = Launch::of(0, 0, 2);
+    let model =
+        run((0..2000).map(|step| Launch { elements: 32 * u64::from(step == 1000), ..idle }));
+    let (loads, flops) = (model.values(ALL)[LOADS], model.values(ALL)[FLOPS]);
+    assert_eq!((model.truth(ALL)[LOADS], model.truth(ALL)[FLOPS]), (1.0, 128.0));
+    assert!(is_inside(loads, 1.0) && is_inside(flops, 128.0), "{loads:?} {flops:?}");
+    assert!(!loads.estimate.is_rough(loads.best));
+
+    // The only launch is its own sample.
+    let bytes = run([idle]).values(ALL)[BYTES];
+    assert_eq!((bytes.best, bytes.estimate.uncertainty), (0.0, 0.0));
 }
 
 #[test]

@@ -27,6 +27,7 @@ pub fn of_metrics(
             let weakest = estimates.entry(name.clone()).or_insert(own);
             weakest.measured = weakest.measured.min(own.measured);
             (weakest.left_out, weakest.uncertainty) = (weakest.left_out.max(own.left_out), 0.0);
+            weakest.only_zeros = false;
         }
     }
     let metric = |name: &String| metrics.iter().find(|metric| metric.name == *name);
@@ -34,7 +35,7 @@ pub fn of_metrics(
         values.contains_key(name) || (it.left_out == 1.0 && metric(name).is_some())
     });
     let mut moved = counted.clone();
-    for (event, &Estimate { uncertainty, left_out, .. }) in &counted.estimates {
+    for (event, &Estimate { uncertainty, left_out, only_zeros, .. }) in &counted.estimates {
         let Some(&mut value) = figure(&mut moved, event).filter(|it| it.is_finite()) else {
             continue;
         };
@@ -61,7 +62,12 @@ pub fn of_metrics(
             let share =
                 if metric(name).is_some_and(|it| it.additive) { uncertainty / rise } else { 1.0 };
             let (up, down) = (change(&higher).unwrap_or(0.0), change(&lower).unwrap_or(0.0));
-            estimate.uncertainty += (share * up).max(down);
+            let more = (share * up).max(down);
+            if more > 0.0 {
+                let is_first = estimate.uncertainty == 0.0;
+                estimate.only_zeros = only_zeros && (is_first || estimate.only_zeros);
+                estimate.uncertainty += more;
+            }
         }
     }
     estimates

@@ -11,6 +11,11 @@ use crate::results::{Estimate, Name};
 
 /// About the most that a warp's instruction adds to a count: the FLOPs of an `HFMA2`.
 const MOST_PER_INSTRUCTION: f64 = 128.0;
+/// Samples of 0 are no proof. Other launches may have this much for each instruction, or as a ratio.
+const UNSEEN: f64 = 1e-3;
+/// A `sass` count is plotted, and so misleads if it may be this many times larger. A hardware
+/// counter's value still shows then that its unit is nearly idle.
+const USELESS_FACTOR: f64 = 20.0;
 
 /// The totals of some launches.
 #[derive(Clone, Debug, Default)]
@@ -30,7 +35,7 @@ pub struct Value {
     /// NaN if there were launches, and nothing to go by.
     pub best: f64,
     pub estimate: Estimate,
-    /// Most of the work has no sample, and the value may be off by more than itself.
+    /// The value may be off by too much to be shown as a result.
     pub is_useless: bool,
 }
 
@@ -97,7 +102,7 @@ impl<'a> Estimator<'a> {
         });
         let timed = Vec::from_iter(timed);
         let (mut sum, mut unsampled, mut left_out) = (Bounds::default(), 0.0_f64, 0.0_f64);
-        let mut measured = u64::MAX;
+        let (mut measured, mut metrics) = (u64::MAX, Vec::new());
         let time: Bounds = seconds.iter().flatten().copied().sum();
         let doubt_of_time = time.uncertainty() / time.best.max(LEAST_SECONDS);
         for (name, weight) in &formula.terms {
@@ -109,18 +114,42 @@ impl<'a> Estimator<'a> {
             (unsampled, left_out) = (unsampled.max(shares.0), left_out.max(shares.1));
             let samples = timed.iter().filter_map(|(part, ..)| part.sample?.value(metric));
             measured = measured.min(samples.count() as u64);
+            metrics.push(metric);
         }
-        let is_a_guess = unsampled > 0.5 && sum.high > 2.0 * sum.best;
+        let is_sass = metrics.iter().all(|&it| self.book.passes.metrics[it].patches_kernels);
+        let is_a_guess = (unsampled > 0.5 && sum.high > 2.0 * sum.best)
+            || (is_sass && sum.best > 0.0 && sum.high > USELESS_FACTOR * sum.best);
+        let mut unproved = if sum.high == 0.0 { timed } else { Vec::new() };
+        unproved.retain(|(part, _)| !metrics.iter().all(|&it| self.is_proved(part, it)));
+        let only_zeros = !unproved.is_empty();
+        if only_zeros {
+            let instructions = || self.term(&unproved, INSTRUCTIONS, Combination::Sum).0.high;
+            sum.high = if formula.is_whole { (UNSEEN * instructions()).max(1.0) } else { UNSEEN };
+        }
         let mut sum = sum.within(0.0, formula.most);
         if formula.is_whole {
             sum = Bounds { low: sum.low.round(), best: sum.best.round(), high: sum.high.round() };
         }
-        let estimate = Estimate { measured, launches: 0, uncertainty: sum.uncertainty(), left_out };
+        let estimate = Estimate {
+            measured,
+            launches: 0,
+            uncertainty: sum.uncertainty(),
+            left_out,
+            only_zeros,
+        };
         Value {
             best: if left_out < 1.0 { sum.best } else { f64::NAN },
             is_useless: estimate.is_partial() || is_a_guess,
             estimate,
         }
+    }
+
+    /// Whether the part's value has been counted, or a bulk count of 0 leaves no room for any.
+    fn is_proved(&self, part: &Part, metric: usize) -> bool {
+        let counted = self.book.passes.metrics[metric].gauge().unwrap_or(metric);
+        let is_absent = self.book.passes.is_in_bulk_count(counted)
+            && self.own.totals.get(counted).is_some_and(|(total, _)| total.high == 0.0);
+        (part.is_counted && is_absent) || part.proved(metric).is_some()
     }
 
     /// Takes the work for which no sample gives a scale to be like the rest of its entry, or far more.
