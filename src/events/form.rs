@@ -3,7 +3,7 @@
 //! The raw counters of the sampler and of the Range Profiler cannot be added up. So the sampler
 //! counts only metrics that have a `Form`, and another backend can take over from it at any cut.
 
-use crate::events::event::stands_still_while_idle;
+use crate::events::event::{patches_kernels, stands_still_while_idle};
 
 pub const DURATION: &str = "gpu__time_duration.sum";
 /// The metrics that give a period's length, and the share of it in which the GPU was busy.
@@ -77,6 +77,28 @@ impl Clocks {
         let [busy_cycles, cycles, nanoseconds] = values.split_off(count).try_into().ok()?;
         Some(Self { seconds: nanoseconds / 1e9, busy_share: busy_cycles / cycles })
     }
+
+    pub fn busy_seconds(&self) -> f64 {
+        self.seconds * self.busy_share
+    }
+
+    /// Gives the metrics the values of a period that is just its kernels' own time.
+    pub fn cut_to_kernels(&self, own_seconds: f64, metrics: &[String], values: &mut [f64]) {
+        let (own, busy) = (own_seconds.max(f64::MIN_POSITIVE), self.busy_seconds());
+        scale_time(metrics, values, own / self.seconds);
+        for (metric, value) in metrics.iter().zip(values) {
+            *value *= if is_busy_time(metric) && busy > 0.0 { own / busy } else { 1.0 };
+        }
+    }
+}
+
+fn is_busy_time(metric: &str) -> bool {
+    metric.starts_with("gr__cycles_active") || metric.starts_with("gpu__cycles_active")
+}
+
+/// Whether the time before and after a kernel changes the metric.
+pub fn needs_clocks(metric: &str) -> bool {
+    !patches_kernels(metric) && (power_of_time(metric) != 0 || is_busy_time(metric))
 }
 
 /// Gives the metrics the values that they would have if the same work took `factor` times as long.

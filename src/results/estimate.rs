@@ -61,13 +61,22 @@ impl Estimate {
                     true => (sum.left_out * earlier + part.left_out * seconds) / all,
                     false => sum.left_out.max(part.left_out),
                 },
-                only_zeros: [sum, part].iter().all(|it| it.only_zeros || it.uncertainty == 0.0)
-                    && (sum.only_zeros || part.only_zeros),
+                only_zeros: (sum.only_zeros || part.only_zeros)
+                    && [sum, part].iter().all(|it| it.only_zeros || it.is_proved()),
             };
             (sum, all)
         };
         let timed = parts.into_iter().map(|(part, seconds)| (part, seconds.unwrap_or(0.0)));
         timed.reduce(add).map(|(sum, _)| sum)
+    }
+
+    /// For an entry that has no value. A sum over processes needs the most that its value can be.
+    pub fn without_value(self, most: f64) -> Self {
+        Self { uncertainty: most, left_out: 1.0, only_zeros: false, ..self }
+    }
+
+    pub fn is_proved(&self) -> bool {
+        self.uncertainty == 0.0 && self.left_out == 0.0
     }
 
     pub fn may_be_off_by(&self, share: f64, value: f64) -> bool {

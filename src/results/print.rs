@@ -3,7 +3,9 @@
 use std::fmt::Display;
 
 use super::text::{CsvRow, columns, counted, csv_table, csv_text, printable, readable};
-use super::{Activity, Energy, Entry, Estimate, Launch, Limit, Metric, Results, Scope, Source};
+use super::{
+    Activity, Certainty, Energy, Entry, Estimate, Launch, Limit, Metric, Results, Scope, Source,
+};
 use crate::error::Result;
 
 const CSV_COLUMNS: [&str; 11] = [
@@ -69,8 +71,9 @@ fn table_row(entry: &Entry, metric: &Metric) -> Vec<String> {
     match (entry.value(&metric.name), entry.estimates.get(&metric.name)) {
         (Some(value), None) => vec![name, readable(value), printable(&metric.unit)],
         (Some(value), Some(estimate)) => {
+            let mark = Certainty::of(value, &metric.unit, Some(*estimate));
             let remark = estimate.remark(value);
-            vec![name, format!("~{}", readable(value)), printable(&metric.unit), remark]
+            vec![name, format!("{mark}{}", readable(value)), printable(&metric.unit), remark]
         }
         (None, _) => vec![name, "not counted".into(), String::new()],
     }

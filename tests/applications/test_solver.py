@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 from itertools import product
+from math import ceil
 from statistics import mean
 
 from case import Case, under
@@ -64,6 +65,12 @@ FLOPS = {"flops_fp32": instructions("f"), "flops_fp64": instructions("d")}
 
 def total(metric, launches):
     return sum(launch.metrics[metric] for launch in launches)
+
+
+def blocks_by_shared_memory(metrics):
+    """With all 228 KiB of an H100's SM. Nsight Compute goes by the driver's carve-out."""
+    own = sum(metrics[f"launch__shared_mem_per_block_{kind}"] for kind in ["static", "dynamic"])
+    return (228 << 10) // (128 * ceil((own + 1024) / 128))
 
 
 class KernelTimes:
@@ -145,6 +152,8 @@ class Solver(KernelTimes, EveryMode, Case):
             for run, metric in product(runs, metrics):
                 value = run.entry_with(part)["values"].get(metric)
                 expected = total(names[metric], theirs) / len(theirs)
+                if metric == "launch__occupancy_limit_shared_mem":
+                    expected = blocks_by_shared_memory(theirs[0].metrics)
                 # Nsight Compute prints two decimals.
                 self.expect_near(f"{metric} of {part}", value, expected, 0, or_by=0.005)
 

@@ -184,13 +184,17 @@ class Stat(StatCase):
     def test_a_zero_from_samples_is_neither_proved_nor_called_rough(self):
         (self.folder / "mine.toml").write_text(
             '[[metric]]\nname = "rate"\nformula = "flops_fp64 / seconds"\n'
+            '[[metric]]\nname = "product"\nformula = "flops_fp64 * flops_fp16"\n'
+            '[[metric]]\nname = "one"\nformula = "flops_fp64 + 1"\n'
         )
         options = f"{BOTH},flops_fp64 -g mine.toml --per-kernel"
         entry = self.stat(options, "gpu:0 many:500 " + "fma64:7 " * 20)["fma32"]
-        for name in ["flops_fp64", "rate"]:
+        for name in ["flops_fp64", "rate", "product"]:
             self.assertEqual(entry["values"][name], 0)
             self.assertGreater(entry["estimates"][name]["uncertainty"], 0)
             self.assertTrue(entry["estimates"][name]["only_zeros"])
+        self.assertNotIn("only_zeros", entry["estimates"]["one"])
+        self.stat(f"{BOTH},flops_fp64 --per-kernel", "gpu:0 many:500 " + "fma64:7 " * 20)
         self.assertNotIn("rough", self.notes)
         table = self.run_here([CUPTIE, "report", "out.json"]).stdout
         self.assertRegex(table, r"fma32 .* ~0\b")
@@ -242,12 +246,31 @@ class Stat(StatCase):
             self.assertLessEqual(flops, 64 * max(fmas) * len(fmas))
 
     @needs_simulator
-    def test_a_process_without_a_value_is_left_out_of_the_sum(self):
-        for first, second in [("many:9", "fma32:5"), ("fma32:5", "many:9")]:
-            script = f"{WORKLOAD} gpu:0 {first}; {WORKLOAD} gpu:0 {second}"
-            total = self.stat(BOTH, ["sh", "-c", script])[""]
-            self.assertEqual(total["values"], values_of(9) | {WARPS: 14 * WARPS_PER_BLOCK})
-            self.assertAlmostEqual(total["estimates"]["flops_fp32"]["left_out"], 0.1)
+    def test_a_sum_covers_a_process_without_a_value_or_has_none(self):
+        def total(*runs):
+            script = "; ".join(f"{WORKLOAD} gpu:0 {steps}" for steps in runs)
+            return self.stat(BOTH, ["sh", "-c", script])[""]
+
+        for runs in [("many:9", "fma32:5"), ("fma32:5", "many:9")]:
+            self.assertEqual(total(*runs)["values"], {WARPS: 14 * WARPS_PER_BLOCK})
+        for runs, blocks in [(("many:99", "fma32:500"), 599), (("fma32:500", "fma64:1 " * 99), 500)]:
+            entry = total(*runs)
+            estimate = entry["estimates"]["flops_fp32"]
+            error = abs(entry["values"]["flops_fp32"] - blocks * FLOPS_PER_BLOCK)
+            self.assertLessEqual(error, estimate["uncertainty"])
+            self.assertAlmostEqual(estimate["left_out"], 0.01)
+            self.assertNotIn("only_zeros", estimate)
+
+    def stat_of_launches(self, options, code):
+        """A simulated kernel takes 1 us, and 10 ns for each of a thread's FMAs."""
+        program = python(f"gpu.gpu_select(0)\n{code}")
+        return self.stat(f"--multiplex {options}", program, SIM_FMA_NANOSECONDS="10")
+
+    def test_a_long_launch_without_a_sample_has_the_sass_count_of_its_instructions(self):
+        code = "for _ in range(3000): gpu.gpu_fma32(1, 32, 100)\ngpu.gpu_fma64(1000, 32, 10000)"
+        name = "smsp__sass_inst_executed.sum"
+        truth = 3000 * (8 + 4 * 100) + 1000 * (8 + 4 * 10000)
+        self.assert_inside(self.stat_of_launches(f"-e {name}", code)[""], name, truth)
 
     def test_exclusions_take_commas_and_one_that_matches_nothing_is_named(self):
         entries = self.stat(f"{BOTH} --per-kernel --exclude 32,fma,typo", "gpu:0 many:9 fma64:1")
@@ -384,6 +407,31 @@ for _ in range(300):
         for name, fmas in [("coarse", 1000), ("fine", 8000)]:
             error = abs(entries[name]["values"]["flops_fp32"] - 300 * 512 * fmas)
             self.assertLessEqual(error, entries[name]["estimates"]["flops_fp32"]["uncertainty"] + 1)
+
+    @needs_simulator
+    def test_a_region_of_short_launches_does_not_pass_for_like_ones_twice_as_long(self):
+        code = """
+inside(b"many", lambda: [gpu.gpu_fma32(1, 256, 100) for _ in range(3000)])
+inside(b"few", lambda: [gpu.gpu_fma32(1, 256, 1) for _ in range(2)])
+"""
+        few = self.regions(code, SIM_FMA_NANOSECONDS="10")["few"]
+        self.assert_inside_or_missing(few, "flops_fp32", 2 * 512)
+
+    @needs_simulator
+    def test_a_region_is_not_as_certain_as_the_whole_of_its_excluded_kernel(self):
+        code = """
+inside(b"a", lambda: [gpu.gpu_fma64(1000, 256, fmas) for fmas in [100, 1, 1]])
+inside(b"b", lambda: gpu.gpu_fma32(10, 256, 10000))
+inside(b"a", lambda: [gpu.gpu_fma32(10, 256, 100) for _ in range(300)])
+"""
+        name = "sm__ops_path_tensor_src_fp64.sum"
+        variables = {"CUPTIE_EVENTS": f"flops_fp64,{name}", "CUPTIE_MULTIPLEX_EXCLUDE": "fma32"}
+        entries = self.regions(code, SIM_FMA_NANOSECONDS="10", **variables)
+        self.assert_inside_or_missing(entries["b"], name, 10 * TensorPasses.FP64)
+
+    def assert_inside_or_missing(self, entry, name, truth):
+        error = abs(entry["values"].get(name, truth) - truth)
+        self.assertLessEqual(error, entry["estimates"][name]["uncertainty"])
 
     def test_their_edges_do_not_wait_for_the_gpu(self):
         code = """

@@ -57,10 +57,11 @@ CUresult cuCtxRecordEvent(CUcontext, CUevent event)
     });
 }
 
-CUresult cuEventRecord(CUevent event, CUstream)
+CUresult cuEventRecord(CUevent event, CUstream stream)
 {
     ENTER();
-    device(event->context->device)->load(*event->context);
+    if (stream == CU_STREAM_PER_THREAD || !event->context->has_copied)
+        device(event->context->device)->load(*event->context);
     return CUDA_SUCCESS;
 }
 

@@ -143,6 +143,7 @@ CUresult copy(CUpti_ActivityMemcpyKind kind, size_t bytes, CUstream stream, bool
     record.bytes = bytes;
     trace(record, CUPTI_ACTIVITY_KIND_MEMCPY, *current(), stream, std::max<uint64_t>(bytes / 25, 1000));
     std::lock_guard<std::mutex> held(current()->lock);
+    current()->has_copied = true;
     current()->counts.values[DRAM_BYTES][0] += bytes;
     device(current()->device)->shared().counts[DRAM_BYTES][0] += bytes;
     return CUDA_SUCCESS;

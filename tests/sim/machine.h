@@ -93,6 +93,8 @@ struct Context {
     Counts counts;
     int next_sm;
     bool is_faulted, has_profiler;
+    // The legacy stream's events then go to the copy engine.
+    std::atomic<bool> has_copied;
     // A range of sass counters is open, which patches the graphs that are instantiated.
     std::atomic<bool> is_patching;
     // The sass counts of patched graphs, which turn up in the first range that is decoded.

@@ -185,7 +185,7 @@ NVPA_Status NVPW_GPU_PeriodicSampler_DecodeCounters_V3(DecodeParams *params)
         sample.filled = image.counters & session.configuration->counters & ~(1 << ABSENT);
         // The way to the first kernel and from the last keeps the GPU busy too.
         for (auto &cycles : sample.counts.values[BUSY_CYCLES])
-            cycles += records.ends_a_sample && cycles ? 1250 : 0;
+            cycles += records.ends_a_sample && cycles ? 1750 : 0;
         params->consumed += records.bytes;
         image.count += records.ends_a_sample;
         image.describes_gpu = true;

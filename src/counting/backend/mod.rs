@@ -124,6 +124,8 @@ pub struct Sum {
     events: EventCounts,
     /// The host's time in the intervals, for the backends whose values depend on it.
     pub time: Duration,
+    /// How many intervals the sampler has added.
+    intervals: u64,
 }
 
 impl Sum {
@@ -134,7 +136,7 @@ impl Sum {
 
     pub fn try_clone(&self) -> Result<Self> {
         let counters = self.counters.as_ref().map(Totals::try_clone).transpose()?;
-        Ok(Self { counters, events: self.events.clone(), time: self.time })
+        Ok(Self { counters, events: self.events.clone(), ..*self })
     }
 }
 

@@ -11,7 +11,7 @@ use crate::config::CounterApi;
 use crate::error::{Error, Result};
 use crate::events::catalog::Catalog;
 use crate::events::event::patches_kernels;
-use crate::events::form::{CLOCKS, Clocks, power_of_time, scale_time};
+use crate::events::form::{CLOCKS, Clocks, needs_clocks};
 use crate::nvidia::cupti::metrics::Chip;
 use crate::nvidia::cupti::other_tracer;
 use crate::nvidia::cupti::padding::Padding;
@@ -63,15 +63,6 @@ impl RangeBackend {
         let has_empty_list = passes.collect::<Result<Vec<_>>>()?.contains(&0);
         Ok(if has_empty_list { alone() } else { (lists, group.index) })
     }
-}
-
-fn is_busy_time(metric: &str) -> bool {
-    metric.starts_with("gr__cycles_active") || metric.starts_with("gpu__cycles_active")
-}
-
-/// Whether the time before and after the kernel in a user range changes the metric.
-fn needs_clocks(metric: &str) -> bool {
-    !patches_kernels(metric) && (power_of_time(metric) != 0 || is_busy_time(metric))
 }
 
 /// One range for the interval, and one each for the canary kernel before and after the interval.
@@ -355,12 +346,8 @@ impl Collector for RangeCollector {
         // A user range is longer than its kernel, so the values are scaled to the kernel's own time.
         if let Some((padding, clocks)) = padding.zip(Clocks::split_off(&mut values, metrics.len()))
         {
-            let busy = clocks.seconds * clocks.busy_share;
-            let own = padding.take_off(busy, totals.ranges).max(f64::MIN_POSITIVE);
-            scale_time(metrics, &mut values, own / clocks.seconds);
-            for (metric, value) in metrics.iter().zip(&mut values) {
-                *value *= if is_busy_time(metric) && busy > 0.0 { own / busy } else { 1.0 };
-            }
+            let own = padding.take_off(clocks.busy_seconds(), totals.ranges);
+            clocks.cut_to_kernels(own, metrics, &mut values);
         }
         Ok(Some(values))
     }

@@ -41,9 +41,13 @@ impl Current {
     /// Has the GPU switch to this context, by the least work that does so: an event's timestamp.
     pub fn load_onto_gpu(&self) -> Result<()> {
         let fence = self.new_event(0)?;
-        // SAFETY: the event is of this context.
-        unsafe { call!(self.driver.api, cuEventRecord(fence.event, sys::CU_STREAM_LEGACY)) }?;
-        fence.wait()
+        // After a copy, a stream's events go to the copy engine, which loads no context.
+        for stream in [sys::CU_STREAM_LEGACY, sys::CU_STREAM_PER_THREAD] {
+            // SAFETY: the event is of this context.
+            unsafe { call!(self.driver.api, cuEventRecord(fence.event, stream)) }?;
+            fence.wait()?;
+        }
+        Ok(())
     }
 
     fn new_event(&self, flags: c_uint) -> Result<Fence<'_>> {

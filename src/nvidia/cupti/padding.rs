@@ -31,6 +31,12 @@ impl Padding {
         Self(if chip == "GH100" { 2.3e-6 } else { 0.0 })
     }
 
+    /// What the sampler adds to a kernel's busy cycles, beyond what an auto range does.
+    pub fn of_sampler(chip: &str) -> Self {
+        // On an H100, twenty kernels of 1 to 200 µs gained 0.3 to 0.8 µs.
+        Self(if chip == "GH100" { 0.5e-6 } else { 0.0 })
+    }
+
     /// By how many seconds a time may be off after `take_off`, beyond the usual jitter.
     pub fn doubt(self) -> f64 {
         if self.0 > 0.0 { 0.0 } else { 2.5e-6 }

@@ -121,7 +121,7 @@ fn put(formulas: &[Formula], figures: &Figures, entry: &mut Entry) {
         time.uncertainty += figures.uncertain_seconds;
     }
     for (formula, &Value { best, estimate, is_useless }) in formulas.iter().zip(&figures.values) {
-        let none = Estimate { uncertainty: 0.0, left_out: 1.0, only_zeros: false, ..estimate };
+        let none = estimate.without_value((best + estimate.uncertainty).max(0.0));
         entry.values.extend((!is_useless).then(|| (formula.name.clone(), best)));
         entry.estimates.insert(formula.name.clone(), if is_useless { none } else { estimate });
     }

@@ -147,6 +147,22 @@ SCENARIO(auto_loses_nothing_in_a_device_reset_that_it_does_not_see, FULL_SPEED)
     CHECK_EQUAL(stderr_count("second CUDA context") + RANGE_SET_UPS(), 0);
 }
 
+SCENARIO(auto_takes_its_own_context_for_no_other_after_a_copy, FULL_SPEED)
+{
+    static char host[1 << 20];
+    CUdeviceptr memory;
+    setenv("CUPTIE_CALLBACKS", "off", 1);
+    log_set_ups();
+    set_up();
+    OK(DRIVER(cuMemAlloc)(&memory, sizeof host));
+    OK(DRIVER(cuMemcpyHtoD)(memory, host, sizeof host));
+    gpu_synchronize();
+    cuptie_control_t control = STARTED(WARPS);
+    launch_warps(800);
+    CHECK_EQUAL(value(control), 800);
+    CHECK(SAMPLER_SET_UPS() == 1 && stderr_count("second CUDA context") == 0);
+}
+
 static long long count_beside_a_second_context(void)
 {
     log_set_ups();

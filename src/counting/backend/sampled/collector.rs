@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::events::form::{Clocks, scale_time};
 use crate::logging::warn_once;
 use crate::nvidia::cupti::metrics::Chip;
+use crate::nvidia::cupti::padding::Padding;
 
 /// Another process must be seen early enough for our work to end before that process's first
 /// kernel.
@@ -47,6 +48,7 @@ impl Debt {
 pub struct SampledCollector {
     samples: Samples,
     recipe: Recipe,
+    kernel_padding: Padding,
     series: u64,
     device: usize,
     /// When the open interval began, if there is one.
@@ -89,6 +91,7 @@ impl SampledCollector {
         Ok(Self {
             samples,
             recipe,
+            kernel_padding: Padding::of_sampler(&chip.name),
             series: LAST_SERIES.fetch_add(1, Ordering::Relaxed) + 1,
             device: target.device(),
             began: None,
@@ -174,13 +177,18 @@ impl Collector for SampledCollector {
         let counters = intervals.iter().flat_map(|&index| self.samples.counters_of(index));
         let totals = evaluator.add(counters, &mut sum.counters)?;
         intervals.iter().for_each(|&index| sum.time += self.samples.intervals[index].time);
+        sum.intervals += intervals.len() as u64;
         let mut values = evaluator.evaluate(totals.counters(), &self.recipe.inputs_of(metrics))?;
         // A sample lasts from trigger to trigger, 0.25 ms longer than a range would. So its elapsed
         // time is cut down to the host's time between the cuts, or for a kernel to the busy time.
         if let Some(clocks) = Clocks::split_off(&mut values, metrics.len()) {
-            let open = if extent == Extent::OneKernel { 0.0 } else { sum.time.as_secs_f64() };
-            let share = (open / clocks.seconds).max(clocks.busy_share).clamp(f64::EPSILON, 1.0);
-            scale_time(metrics, &mut values, share);
+            if extent == Extent::OneKernel {
+                let own = self.kernel_padding.take_off(clocks.busy_seconds(), sum.intervals);
+                clocks.cut_to_kernels(own, metrics, &mut values);
+            } else {
+                let share = (sum.time.as_secs_f64() / clocks.seconds).max(clocks.busy_share);
+                scale_time(metrics, &mut values, share.clamp(f64::EPSILON, 1.0));
+            }
         }
         Ok(Some(values))
     }

@@ -3,7 +3,7 @@
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::{Catalog, first_misfit};
 use crate::events::event::{is_of_memory, patches_kernels};
-use crate::events::form::{CLOCKS, Form, power_of_time};
+use crate::events::form::{CLOCKS, Form, needs_clocks};
 
 /// The cycles that the GPU spends on switching between contexts.
 pub const SWITCH_CYCLES: &str = "gpu__gr_cycles_active_cmd_ctxsw.sum";
@@ -89,8 +89,8 @@ impl Recipe {
             let pair = self.twins.iter().find(|(own, _)| own == metric);
             pair.map_or_else(|| metric.clone(), |&(_, twin)| twin.to_owned())
         };
-        let is_timed = |metric: &String| power_of_time(metric) != 0;
-        let clocks = (self.stands_in && metrics.iter().any(is_timed)).then_some(CLOCKS);
+        let clocks =
+            (self.stands_in && metrics.iter().any(|it| needs_clocks(it))).then_some(CLOCKS);
         metrics.iter().map(twin).chain(clocks.into_iter().flatten().map(str::to_owned)).collect()
     }
 }

@@ -1,5 +1,6 @@
 //! The estimates of the metrics that are shown, from those of the events that were multiplexed.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cuptie::command_support::{Entry, Estimate, Metric};
@@ -69,6 +70,23 @@ pub fn of_metrics(
                 estimate.uncertainty += more;
             }
         }
+    }
+    // No single change moves a product or a quotient of zeros.
+    let zeros = counted.estimates.iter().filter(|it| counted.value(it.0) == Some(0.0));
+    moved.values.extend(zeros.map(|(event, it)| (event.clone(), it.uncertainty)));
+    let at_most = LazyCell::new(|| request.with_shown(request.groups.evaluate(&moved), &moved));
+    for (name, estimate) in &mut estimates {
+        let is_zero = values.get(name) == Some(&0.0);
+        if is_zero && estimate.uncertainty == 0.0 {
+            estimate.uncertainty = at_most.get(name).map_or(0.0, |it| it.abs());
+            let mut events = counted.estimates.iter();
+            estimate.only_zeros = estimate.uncertainty > 0.0
+                && events.all(|(event, it)| {
+                    let is_input = request.dependents_of(event).any(|other| other == name);
+                    !is_input || it.only_zeros || counted.value(event) != Some(0.0)
+                });
+        }
+        estimate.only_zeros &= is_zero;
     }
     estimates
 }

@@ -121,11 +121,11 @@ fn add_up(request: &Request, mut shares: Vec<Entry>, unmergeable: &mut BTreeSet<
     if shares.iter().any(has_counted) {
         shares.retain(has_counted);
     }
-    // What one process has not measured is part of the sum's `left_out`.
+    // A process without a value adds to the sum's uncertainty and `left_out`, if it has a bound.
     let measured = BTreeSet::from_iter(shares.iter().flat_map(|it| it.values.keys().cloned()));
     for Entry { values, estimates, .. } in &mut shares {
         for name in measured.iter().filter(|name| request.is_additive(name)) {
-            if estimates.get(name).is_some_and(|estimate| estimate.left_out == 1.0) {
+            if estimates.get(name).is_some_and(|it| it.left_out == 1.0 && it.uncertainty > 0.0) {
                 values.entry(name.clone()).or_insert(0.0);
             }
         }
@@ -149,5 +149,12 @@ fn add_up(request: &Request, mut shares: Vec<Entry>, unmergeable: &mut BTreeSet<
         });
         sum
     };
-    shares.into_iter().reduce(add).expect("each name has an entry")
+    let mut sum = shares.into_iter().reduce(add).expect("each name has an entry");
+    for (name, estimate) in sum.estimates.iter_mut().filter(|it| request.is_additive(it.0)) {
+        if estimate.is_partial() || (estimate.left_out > 0.0 && !sum.values.contains_key(name)) {
+            sum.values.remove(name);
+            *estimate = estimate.without_value(0.0);
+        }
+    }
+    sum
 }

@@ -18,9 +18,17 @@ pub struct Prediction {
     pub ceiling: f64,
 }
 
+/// A stratum's part of a bulk count.
+#[derive(Clone, Copy, Default)]
+pub struct Share {
+    pub alone: Bounds,
+    /// For a sum over all of its kernel's strata, in which some errors cancel.
+    pub in_kernel: Bounds,
+}
+
 /// Shares out what the predictions lack of the total. Returns their new bounds, and the share of
 /// the total that the old bounds could hardly explain.
-pub fn calibrate(predictions: &[Prediction], total: Bounds) -> (Vec<Bounds>, f64) {
+pub fn calibrate(predictions: &[Prediction], total: Bounds) -> (Vec<Share>, f64) {
     let sum_of = |each: &dyn Fn(&Prediction) -> f64| predictions.iter().map(each).sum::<f64>();
     let predicted = sum_of(&|it| it.bounds.best);
     let residual = predicted.max(total.low).min(total.high) - predicted;
@@ -56,15 +64,13 @@ pub fn calibrate(predictions: &[Prediction], total: Bounds) -> (Vec<Bounds>, f64
     for (prediction, &bounds) in predictions.iter().zip(&shifted) {
         *groups.entry(prediction.group).or_default() += bounds;
     }
-    // Entries have whole kernels, so errors that cancel among a kernel's strata do not count.
-    let narrowed =
-        predictions.iter().zip(shifted).map(|(prediction, Bounds { low, best, high })| {
-            let wide = groups[&prediction.group];
-            let group = narrow(wide, all, total);
-            let low = best - (best - low) * share(group.best - group.low, wide.best - wide.low);
-            let high = best + (high - best) * share(group.high - group.best, wide.high - wide.best);
-            Bounds { low, best, high }
-        });
+    let narrowed = predictions.iter().zip(shifted).map(|(prediction, own)| {
+        let (Bounds { low, best, high }, wide) = (own, groups[&prediction.group]);
+        let group = narrow(wide, all, total);
+        let low = best - (best - low) * share(group.best - group.low, wide.best - wide.low);
+        let high = best + (high - best) * share(group.high - group.best, wide.high - wide.best);
+        Share { alone: narrow(own, all, total), in_kernel: Bounds { low, best, high } }
+    });
     (narrowed.collect(), share(surprise, total.best.max(predicted)))
 }
 

@@ -6,7 +6,7 @@ mod calibration;
 mod figures;
 mod part;
 
-use calibration::{Prediction, calibrate};
+use calibration::{Prediction, Share, calibrate};
 pub use figures::{Figures, Value};
 use foldhash::HashMap;
 pub use part::Part;
@@ -31,7 +31,7 @@ const BEYOND_MEAN: f64 = 100.0;
 #[derive(Default)]
 pub struct Calibration {
     /// Each stratum's launches, and its bounds for each metric of the bulk count.
-    strata: HashMap<Stratum, (Sums, Vec<Bounds>)>,
+    strata: HashMap<Stratum, (Sums, Vec<Share>)>,
     /// By metric: the bulk count, and the sum of the strata's bounds.
     totals: Vec<(Bounds, Bounds)>,
     /// The largest share of a gauge's total that the samples cannot explain.
@@ -66,9 +66,9 @@ impl Calibration {
             };
             let (all, surprise) = match book.passes.is_in_bulk_count(metric) {
                 true => calibrate(&Vec::from_iter(parts.iter().map(predict)), total),
-                false => (vec![Bounds::default(); parts.len()], 0.0),
+                false => (vec![Share::default(); parts.len()], 0.0),
             };
-            calibration.totals.push((total, all.iter().copied().sum()));
+            calibration.totals.push((total, all.iter().map(|it| it.in_kernel).sum()));
             for (part, bounds) in parts.iter().zip(all) {
                 calibration.strata.entry(part.stratum).and_modify(|it| it.1.push(bounds));
             }
@@ -124,7 +124,8 @@ fn extrapolate(book: &Book, part: &Part, metric: usize, amount: Option<Bounds>) 
     let Rate { ratio, longest, fullest } =
         book.rates()[metric].filter(|rate| rate.ratio.high > 0.0)?;
     let seconds = part.seconds()?;
-    if longest < (seconds.best / part.sums.launches / BEYOND_SAMPLES).min(AT_FULL_RATE) {
+    let least = (seconds.best / part.sums.launches / BEYOND_SAMPLES).min(AT_FULL_RATE);
+    if longest < least && about.gauge().is_none() {
         return None;
     }
     let amount = match about.gauge() {
@@ -201,8 +202,9 @@ impl Estimator<'_> {
             return Some(Bounds::exact(value));
         }
         let Some((sums, all)) = counted else { return part.predict(metric, LEAST_DOUBT) };
+        let Share { alone, in_kernel } = all[metric];
         if part.is_counted {
-            return Some(all[metric]);
+            return Some(in_kernel);
         }
         let of_counted = Part::new(self.book, part.stratum, *sums).predict(metric, 0.0);
         let both = part.predict(metric, LEAST_DOUBT).zip(of_counted.filter(|it| it.best > 0.0));
@@ -211,12 +213,12 @@ impl Estimator<'_> {
             Some((own, of_counted)) => {
                 let share = own.best / of_counted.best;
                 // These launches may have more than their share of the correction.
-                let correction = (all[metric].best - of_counted.best).abs();
-                (all[metric] * share).spanning(own).widened(correction * (4.0 * share).min(1.0))
+                let correction = (in_kernel.best - of_counted.best).abs();
+                (in_kernel * share).spanning(own).widened(correction * (4.0 * share).min(1.0))
             }
             None => {
                 let by_time = part.sums.nanoseconds / sums.nanoseconds.max(1.0);
-                let bounds = (all[metric] * by_time).spanning(all[metric] * by_size);
+                let bounds = (alone * by_time).spanning(alone * by_size);
                 bounds.widened(LEAST_DOUBT * bounds.best)
             }
         })

@@ -145,8 +145,9 @@ impl<'a> Part<'a> {
         let bounds = hidden.into_iter().fold(curve.predict(query)?, Bounds::including);
         let nearest = curve.nearest_size?;
         let (size, best) = (self.stratum.size, bounds.best);
-        let bounds = bounds
-            .widened((f64::from(size.distance(nearest).saturating_sub(1)) / 4.0).min(1.0) * best);
+        let unlike_sizes = (f64::from(size.distance(nearest).saturating_sub(1)) / 4.0).min(1.0);
+        let is_unlike = query.gauge.best == 0.0 && !self.has_sample_of_like_time();
+        let bounds = bounds.widened(if is_unlike { best } else { unlike_sizes * best });
         // The count may be one for each block.
         let by_blocks = best * 2_f64.powi(i32::from(nearest.block) - i32::from(size.block));
         Some(if is_count {
@@ -154,6 +155,17 @@ impl<'a> Part<'a> {
         } else {
             bounds
         })
+    }
+
+    /// Curves do not tell times below `FIXED_SECONDS` apart.
+    fn has_sample_of_like_time(&self) -> bool {
+        let own = self.seconds().map_or(0.0, |it| it.best / self.sums.launches);
+        let slack = SLACK.0 * own + SLACK.1 + self.passes().padding.doubt();
+        self.function
+            .samples
+            .iter()
+            .filter_map(|it| it.seconds())
+            .any(|it| (it - own).abs() <= slack)
     }
 
     /// A count by a metric of the bulk pass, of which the part has this much.
