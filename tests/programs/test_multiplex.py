@@ -253,7 +253,10 @@ class Stat(StatCase):
 
         for runs in [("many:9", "fma32:5"), ("fma32:5", "many:9")]:
             self.assertEqual(total(*runs)["values"], {WARPS: 14 * WARPS_PER_BLOCK})
-        for runs, blocks in [(("many:99", "fma32:500"), 599), (("fma32:500", "fma64:1 " * 99), 500)]:
+        for runs, blocks in [
+            (("many:99", "fma32:500"), 599),
+            (("fma32:500", "fma64:1 " * 99), 500),
+        ]:
             entry = total(*runs)
             estimate = entry["estimates"]["flops_fp32"]
             error = abs(entry["values"]["flops_fp32"] - blocks * FLOPS_PER_BLOCK)

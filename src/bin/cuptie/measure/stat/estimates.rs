@@ -71,24 +71,33 @@ pub fn of_metrics(
             }
         }
     }
-    // No single change moves a product or a quotient of zeros.
+    bound_zeros(request, counted, values, &mut estimates);
+    estimates
+}
+
+/// No single change moves a product or a quotient of zeros, so all those events are moved at once.
+fn bound_zeros(
+    request: &Request,
+    counted: &Entry,
+    values: &BTreeMap<String, f64>,
+    estimates: &mut BTreeMap<String, Estimate>,
+) {
     let zeros = counted.estimates.iter().filter(|it| counted.value(it.0) == Some(0.0));
-    moved.values.extend(zeros.map(|(event, it)| (event.clone(), it.uncertainty)));
-    let at_most = LazyCell::new(|| request.with_shown(request.groups.evaluate(&moved), &moved));
-    for (name, estimate) in &mut estimates {
+    let at_most = LazyCell::new(|| {
+        let mut moved = counted.clone();
+        moved.values.extend(zeros.clone().map(|(event, it)| (event.clone(), it.uncertainty)));
+        request.with_shown(request.groups.evaluate(&moved), &moved)
+    });
+    for (name, estimate) in estimates {
         let is_zero = values.get(name) == Some(&0.0);
         if is_zero && estimate.uncertainty == 0.0 {
+            let is_input = |event| request.dependents_of(event).any(|other| other == name);
             estimate.uncertainty = at_most.get(name).map_or(0.0, |it| it.abs());
-            let mut events = counted.estimates.iter();
             estimate.only_zeros = estimate.uncertainty > 0.0
-                && events.all(|(event, it)| {
-                    let is_input = request.dependents_of(event).any(|other| other == name);
-                    !is_input || it.only_zeros || counted.value(event) != Some(0.0)
-                });
+                && zeros.clone().all(|(event, it)| it.only_zeros || !is_input(event));
         }
         estimate.only_zeros &= is_zero;
     }
-    estimates
 }
 
 fn figure<'a>(entry: &'a mut Entry, name: &str) -> Option<&'a mut f64> {

@@ -161,11 +161,8 @@ impl<'a> Part<'a> {
     fn has_sample_of_like_time(&self) -> bool {
         let own = self.seconds().map_or(0.0, |it| it.best / self.sums.launches);
         let slack = SLACK.0 * own + SLACK.1 + self.passes().padding.doubt();
-        self.function
-            .samples
-            .iter()
-            .filter_map(|it| it.seconds())
-            .any(|it| (it - own).abs() <= slack)
+        let mut times = self.function.samples.iter().filter_map(|it| it.seconds());
+        times.any(|it| (it - own).abs() <= slack)
     }
 
     /// A count by a metric of the bulk pass, of which the part has this much.
