@@ -4,6 +4,7 @@
 //! counts only metrics that have a `Form`, and another backend can take over from it at any cut.
 
 use crate::events::event::{patches_kernels, stands_still_while_idle};
+use crate::nvidia::cupti::padding::Padding;
 
 pub const DURATION: &str = "gpu__time_duration.sum";
 /// The metrics that give a period's length, and the share of it in which the GPU was busy.
@@ -78,13 +79,16 @@ impl Clocks {
         Some(Self { seconds: nanoseconds / 1e9, busy_share: busy_cycles / cycles })
     }
 
-    pub fn busy_seconds(&self) -> f64 {
-        self.seconds * self.busy_share
-    }
-
     /// Gives the metrics the values of a period that is just its kernels' own time.
-    pub fn cut_to_kernels(&self, own_seconds: f64, metrics: &[String], values: &mut [f64]) {
-        let (own, busy) = (own_seconds.max(f64::MIN_POSITIVE), self.busy_seconds());
+    pub fn cut_to_kernels(
+        &self,
+        padding: Padding,
+        kernels: u64,
+        metrics: &[String],
+        values: &mut [f64],
+    ) {
+        let busy = self.seconds * self.busy_share;
+        let own = padding.take_off(busy, kernels).max(f64::MIN_POSITIVE);
         scale_time(metrics, values, own / self.seconds);
         for (metric, value) in metrics.iter().zip(values) {
             *value *= if is_busy_time(metric) && busy > 0.0 { own / busy } else { 1.0 };

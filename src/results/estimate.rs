@@ -75,7 +75,7 @@ impl Estimate {
         Self { uncertainty: most, left_out: 1.0, only_zeros: false, ..self }
     }
 
-    pub fn is_proved(&self) -> bool {
+    fn is_proved(&self) -> bool {
         self.uncertainty == 0.0 && self.left_out == 0.0
     }
 

@@ -264,16 +264,15 @@ class Stat(StatCase):
             self.assertAlmostEqual(estimate["left_out"], 0.01)
             self.assertNotIn("only_zeros", estimate)
 
-    def stat_of_launches(self, options, code):
-        """A simulated kernel takes 1 us, and 10 ns for each of a thread's FMAs."""
-        program = python(f"gpu.gpu_select(0)\n{code}")
-        return self.stat(f"--multiplex {options}", program, SIM_FMA_NANOSECONDS="10")
-
+    @needs_simulator
     def test_a_long_launch_without_a_sample_has_the_sass_count_of_its_instructions(self):
         code = "for _ in range(3000): gpu.gpu_fma32(1, 32, 100)\ngpu.gpu_fma64(1000, 32, 10000)"
         name = "smsp__sass_inst_executed.sum"
+        program = python(f"gpu.gpu_select(0)\n{code}")
+        total = self.stat(f"--multiplex -e {name}", program, SIM_FMA_NANOSECONDS="10")[""]
+        # A simulated warp has 8 instructions, and 4 for each FMA.
         truth = 3000 * (8 + 4 * 100) + 1000 * (8 + 4 * 10000)
-        self.assert_inside(self.stat_of_launches(f"-e {name}", code)[""], name, truth)
+        self.assert_inside(total, name, truth)
 
     def test_exclusions_take_commas_and_one_that_matches_nothing_is_named(self):
         entries = self.stat(f"{BOTH} --per-kernel --exclude 32,fma,typo", "gpu:0 many:9 fma64:1")

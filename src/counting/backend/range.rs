@@ -346,8 +346,7 @@ impl Collector for RangeCollector {
         // A user range is longer than its kernel, so the values are scaled to the kernel's own time.
         if let Some((padding, clocks)) = padding.zip(Clocks::split_off(&mut values, metrics.len()))
         {
-            let own = padding.take_off(clocks.busy_seconds(), totals.ranges);
-            clocks.cut_to_kernels(own, metrics, &mut values);
+            clocks.cut_to_kernels(padding, totals.ranges, metrics, &mut values);
         }
         Ok(Some(values))
     }

@@ -33,7 +33,7 @@ impl Padding {
 
     /// What the sampler adds to a kernel's busy cycles, beyond what an auto range does.
     pub fn of_sampler(chip: &str) -> Self {
-        // On an H100, twenty kernels of 1 to 200 µs gained 0.3 to 0.8 µs.
+        // On an H100, six kernels of 1.6 µs were within 0.5 µs of their records with this off.
         Self(if chip == "GH100" { 0.5e-6 } else { 0.0 })
     }
 

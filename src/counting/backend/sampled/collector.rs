@@ -183,8 +183,7 @@ impl Collector for SampledCollector {
         // time is cut down to the host's time between the cuts, or for a kernel to the busy time.
         if let Some(clocks) = Clocks::split_off(&mut values, metrics.len()) {
             if extent == Extent::OneKernel {
-                let own = self.kernel_padding.take_off(clocks.busy_seconds(), sum.intervals);
-                clocks.cut_to_kernels(own, metrics, &mut values);
+                clocks.cut_to_kernels(self.kernel_padding, sum.intervals, metrics, &mut values);
             } else {
                 let share = (sum.time.as_secs_f64() / clocks.seconds).max(clocks.busy_share);
                 scale_time(metrics, &mut values, share.clamp(f64::EPSILON, 1.0));

@@ -83,7 +83,7 @@ impl Recipe {
         Ok(None)
     }
 
-    /// The metrics or their twins, and then the `CLOCKS` if a metric depends on elapsed time.
+    /// The metrics or their twins, and then the `CLOCKS` if a metric depends on time.
     pub fn inputs_of(&self, metrics: &[String]) -> Vec<String> {
         let twin = |metric: &String| {
             let pair = self.twins.iter().find(|(own, _)| own == metric);

@@ -16,6 +16,8 @@ const UNSEEN: f64 = 1e-3;
 /// A `sass` count is plotted, and so misleads if it may be this many times larger. A hardware
 /// counter's value still shows then that its unit is nearly idle.
 const USELESS_FACTOR: f64 = 20.0;
+/// The shortest that anything runs, so that untimed launches weigh something.
+const LEAST_SECONDS: f64 = 1e-6;
 
 /// The totals of some launches.
 #[derive(Clone, Debug, Default)]
@@ -81,20 +83,26 @@ impl<'a> Estimator<'a> {
         let kernels = parts.iter().filter(|part| part.function.runs_kernels());
         let launches = kernels.map(|part| part.sums.launches).sum::<f64>() as u64;
         let seconds = Vec::from_iter(parts.iter().map(Part::seconds));
+        let time: Bounds = seconds.iter().flatten().copied().sum();
+        let doubt_of_time = time.uncertainty() / time.best.max(LEAST_SECONDS);
         let value = |formula: &Formula| {
-            let mut value = self.value(parts, &seconds, formula);
+            let mut value = self.value(parts, &seconds, doubt_of_time, formula);
             value.estimate.launches = launches;
             value
         };
         let values = formulas.iter().map(value).collect();
-        let all: Option<Bounds> = seconds.into_iter().sum();
+        let all = seconds.iter().all(Option::is_some).then_some(time);
         let uncertain_seconds = all.map_or(0.0, Bounds::uncertainty);
         Figures { launches, seconds: all.map(|it| it.best), uncertain_seconds, values }
     }
 
-    fn value(&self, parts: &[Part], seconds: &[Option<Bounds>], formula: &Formula) -> Value {
-        // The shortest that anything runs, so that untimed launches weigh something.
-        const LEAST_SECONDS: f64 = 1e-6;
+    fn value(
+        &self,
+        parts: &[Part],
+        seconds: &[Option<Bounds>],
+        doubt_of_time: f64,
+        formula: &Formula,
+    ) -> Value {
         let timed = parts.iter().zip(seconds).filter_map(|(&part, seconds)| {
             let seconds = seconds.map_or(LEAST_SECONDS * part.sums.launches, |it| it.best);
             let counts = part.function.runs_kernels() || formula.counts_copies;
@@ -103,8 +111,6 @@ impl<'a> Estimator<'a> {
         let timed = Vec::from_iter(timed);
         let (mut sum, mut unsampled, mut left_out) = (Bounds::default(), 0.0_f64, 0.0_f64);
         let (mut measured, mut metrics) = (u64::MAX, Vec::new());
-        let time: Bounds = seconds.iter().flatten().copied().sum();
-        let doubt_of_time = time.uncertainty() / time.best.max(LEAST_SECONDS);
         for (name, weight) in &formula.terms {
             let metric = self.book.passes.find(name).expect("the passes cover the formula");
             let (term, shares) = self.term(&timed, metric, formula.combination);

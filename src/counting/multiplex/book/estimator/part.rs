@@ -160,9 +160,13 @@ impl<'a> Part<'a> {
     /// Curves do not tell times below `FIXED_SECONDS` apart.
     fn has_sample_of_like_time(&self) -> bool {
         let own = self.seconds().map_or(0.0, |it| it.best / self.sums.launches);
-        let slack = SLACK.0 * own + SLACK.1 + self.passes().padding.doubt();
         let mut times = self.function.samples.iter().filter_map(|it| it.seconds());
-        times.any(|it| (it - own).abs() <= slack)
+        times.any(|it| (it - own).abs() <= self.slack(own, 1.0))
+    }
+
+    /// By how much the time of so many launches may differ from samples' at the same work.
+    fn slack(&self, seconds: f64, launches: f64) -> f64 {
+        SLACK.0 * seconds + (SLACK.1 + self.passes().padding.doubt()) * launches
     }
 
     /// A count by a metric of the bulk pass, of which the part has this much.
@@ -221,7 +225,7 @@ impl<'a> Part<'a> {
             self.seconds().filter(|_| self.sums.size > 0.0)? * (1.0 / spread_over(&self.sums));
         let fixed = FIXED_SECONDS * per_launch;
         let mut gauge = (all + Bounds::exact(-fixed)).within(0.0, f64::INFINITY);
-        let slack = SLACK.0 * all.best + (SLACK.1 + self.passes().padding.doubt()) * per_launch;
+        let slack = self.slack(all.best, per_launch);
         if self.stratum.is_crowded {
             let least = (all.best / MOST_CROWDING - fixed).max(0.0);
             let (longest, _) = curve.nearest_sides(gauge.best + slack);
