@@ -41,11 +41,14 @@ pub struct Estimate {
 impl Estimate {
     /// The key, among an entry's estimates, of its time if that is not known exactly.
     pub const SECONDS: &str = "seconds";
-    pub const COLUMNS: [&str; 4] = ["measured", "launches", "uncertainty", "left_out"];
+    pub const COLUMNS: [&str; 5] =
+        ["measured", "launches", "uncertainty", "left_out", "only_zeros"];
 
     pub fn csv_cells(&self) -> CsvRow {
         let figures = [self.measured as f64, self.launches as f64, self.uncertainty, self.left_out];
-        Self::COLUMNS.into_iter().zip(figures.map(|figure| figure.to_string())).collect()
+        let cells =
+            figures.iter().map(f64::to_string).chain(self.only_zeros.then(|| "true".into()));
+        Self::COLUMNS.into_iter().zip(cells).collect()
     }
 
     /// The estimate of a sum of several processes' values, each given with its seconds. The

@@ -199,6 +199,10 @@ class Stat(StatCase):
         table = self.run_here([CUPTIE, "report", "out.json"]).stdout
         self.assertRegex(table, r"fma32 .* ~0\b")
         self.assertNotIn("~~", table)
+        text = self.run_here([CUPTIE, "report", "out.json", "--format", "csv"]).stdout
+        rows = [row for row in csv.DictReader(io.StringIO(text)) if row["name"] == "fma32"]
+        marks = {row["metric"]: row["only_zeros"] for row in rows}
+        self.assertEqual((marks["flops_fp64"], marks["flops_fp32"]), ("true", ""))
 
     @needs_simulator
     def test_a_rate_is_as_uncertain_as_the_time_of_a_patched_launch(self):

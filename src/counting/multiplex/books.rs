@@ -111,7 +111,7 @@ impl Books {
         };
         let (launch, counted) = (book.candidate(class, is_chosen), book.bulk.context);
         // Moving to another context is a new set-up, which only a sample is worth.
-        match book.schedule.choose(launch, &book.passes, &self.budget) {
+        match book.schedule.choose(launch, &self.budget) {
             Step::Count if counted.is_some() || !is_chosen => Step::Skip,
             Step::Measure(_) if !is_chosen && counted != Some(context) => Step::Skip,
             step => step,

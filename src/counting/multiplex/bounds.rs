@@ -35,8 +35,16 @@ impl Bounds {
 
     /// The limits win where the two disagree.
     pub fn within(self, least: f64, most: f64) -> Self {
-        let limit = |value: f64| value.min(most).max(least).max(0.0);
-        Self { low: limit(self.low), best: limit(self.best), high: limit(self.high) }
+        self.map(|value| value.min(most).max(least).max(0.0))
+    }
+
+    /// A part is what the others leave of the total. `all` includes the part.
+    pub fn narrowed(self, all: Self, total: Self) -> Self {
+        self.within(total.low - (all.high - self.high), total.high - (all.low - self.low))
+    }
+
+    pub fn map(self, change: impl Fn(f64) -> f64) -> Self {
+        Self { low: change(self.low), best: change(self.best), high: change(self.high) }
     }
 
     pub fn uncertainty(self) -> f64 {

@@ -51,9 +51,6 @@ pub struct Passes {
     pub knows_tracing: bool,
     /// What measuring adds to a kernel's time.
     pub padding: Padding,
-    /// A kernel's samples in the bulk pass, before any other. A `sass` sample is placed by them, and
-    /// needs a second, as the first finds the caches cold or is a warm-up.
-    pub opening_samples: u32,
 }
 
 impl Passes {
@@ -137,7 +134,6 @@ impl Passes {
         };
         let links = Vec::from_iter(self.metrics.iter().map(link));
         (self.warps, self.blocks) = (in_bulk(IN_EVERY_BULK[1]), BLOCKS.map(|it| self.find(it)));
-        self.opening_samples = 1 + u32::from(self.all.iter().any(|pass| pass.patches_kernels));
         for (metric, link) in self.metrics.iter_mut().zip(links) {
             (metric.pipe, metric.witness_metric) = link;
         }

@@ -29,7 +29,7 @@ pub fn render(summary: &Summary) -> Result<String> {
             rows_of(run).into_iter().map(|row| [row, Vec::from_iter(cell.clone())].concat()),
         );
     }
-    let optional = [["run", "limit", "kernel", "text"], Estimate::COLUMNS].concat();
+    let optional = [["run", "limit", "kernel", "text"].as_slice(), &Estimate::COLUMNS].concat();
     Ok(csv_table(&COLUMNS, &optional, &rows)?)
 }
 

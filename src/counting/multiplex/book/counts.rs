@@ -8,8 +8,9 @@ use super::{Account, Book};
 use crate::counting::multiplex::bounds::Bounds;
 use crate::counting::multiplex::meter::Measurement;
 use crate::counting::multiplex::metric::INSTRUCTIONS;
+use crate::counting::multiplex::need::Urgency;
 use crate::counting::multiplex::passes::BULK;
-use crate::counting::multiplex::schedule::{Budget, Urgency};
+use crate::counting::multiplex::schedule::Budget;
 
 /// All kernels are measured again if their samples fail to explain this share of a bulk count.
 const TOLERABLE_SURPRISE: f64 = 0.01;
@@ -111,8 +112,7 @@ impl Book {
         log::debug!("{} in pass {}, at {:?}: {values:?}", function.name, reading.pass, launch.sums);
         let (stratum, sums, is_cold) = (launch.stratum, launch.sums, launch.number == 0);
         let sample = Arc::new(Sample { stratum, sums, values, is_cold });
-        function.samples.push(sample.clone());
-        function.curves.get_mut().clear();
+        function.add_sample(sample.clone());
         self.has_samples = true;
         for account in launch.accounts.iter() {
             self.tallies.entry(*account).and_modify(|tally| tally.samples.push(sample.clone()));

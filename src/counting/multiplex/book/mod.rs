@@ -20,11 +20,11 @@ use foldhash::HashMap;
 use recent::{Recent, RecentLaunch};
 use review::Recurrence;
 pub use strata::{Census, Ending, Function, Sample, Stratum, Sums};
-use strata::{Tally, file};
+use strata::{Size, Tally, file};
 
-use super::curve::Size;
 use super::exclusions::Exclusions;
-use super::passes::{BULK, Passes};
+use super::need::Need;
+use super::passes::{BULK, Pass, Passes};
 use super::schedule::{Budget, Candidate, Schedule, Step};
 use crate::counting::hooks::Notice;
 use crate::error::{Error, ErrorKind};
@@ -144,9 +144,9 @@ impl Book {
         if class == self.classes.len() {
             // Arithmetic for each instruction carries over to other grids.
             let is_new = self.functions[function].samples.iter().all(|it| it.seconds().is_some());
-            let passes = self.passes.all.iter();
-            let first = passes.map(|it| !it.is_witnessed && (is_new || !it.patches_kernels));
-            self.schedule.add_class(first);
+            let is_wanted = |pass: &Pass| !pass.is_witnessed && (is_new || !pass.patches_kernels);
+            let need = |pass: &Pass| Need::new(pass.patches_kernels, is_wanted(pass));
+            self.schedule.add_class(self.passes.all.iter().map(need).collect());
             self.classes.push(Class { function, longest: 0.0, has_record: false });
         }
         class
@@ -216,7 +216,7 @@ impl Book {
         (thread, budget): (usize, &Budget),
     ) {
         let (is_chosen, number) = (!accounts.is_empty(), self.schedule.launches(class));
-        self.schedule.note(self.candidate(class, is_chosen), step, &self.passes, budget);
+        self.schedule.note(self.candidate(class, is_chosen), step, budget);
         let pass = if let Step::Measure(pass) = step { Some(pass) } else { None };
         if launch.work == Work::Kernel {
             let is_other = self.crowding.0 != thread && self.crowding.0 != 0;
@@ -290,9 +290,11 @@ impl Book {
         self.functions.iter().flat_map(|function| &function.samples).map(Arc::as_ref)
     }
 
-    /// See [`estimator::rates`].
+    /// By metric.
     pub fn rates(&self) -> &[Option<Rate>] {
-        self.derived.0.get_or_init(|| estimator::rates(self))
+        self.derived
+            .0
+            .get_or_init(|| (0..self.passes.metrics.len()).map(|it| Rate::of(self, it)).collect())
     }
 
     /// The calibration to all bulk counts so far.

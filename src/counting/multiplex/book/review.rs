@@ -4,8 +4,8 @@ use super::Book;
 use super::estimator::Part;
 use super::recent::RecentLaunch;
 use super::strata::Sums;
+use crate::counting::multiplex::need::{Unexplained, Urgency};
 use crate::counting::multiplex::passes::BULK;
-use crate::counting::multiplex::schedule::{Finding, Urgency};
 
 /// The classes with the least time, up to this share of all, get no samples at others' cost.
 const NEGLIGIBLE_SHARE: f64 = 0.02;
@@ -76,35 +76,34 @@ impl Book {
             so_far += seconds;
             so_far > NEGLIGIBLE_SHARE * all
         });
-        let find = |strata: &Vec<_>| self.find(strata, all, least_notable?);
-        let findings = Vec::from_iter(by_class.iter().map(find));
-        self.schedule.review(&findings, &self.passes);
+        let find = |strata: &Vec<_>| {
+            let found = (0..self.passes.all.len()).map(|pass| self.find(strata, pass, all));
+            (!strata.is_empty()).then(|| (seconds_of(strata), Vec::from_iter(found)))
+        };
+        for (class, found) in Vec::from_iter(by_class.iter().map(find)).into_iter().enumerate() {
+            let Some(((seconds, found), least)) = found.zip(least_notable) else { continue };
+            self.schedule.review(class, (seconds / all, seconds >= least), found);
+        }
     }
 
-    fn find(&self, strata: &[(Part, Recurrence)], all: f64, least_notable: f64) -> Option<Finding> {
+    fn find(&self, strata: &[(Part, Recurrence)], pass: usize, all: f64) -> Unexplained {
         let latest = strata.iter().map(|(_, it)| it.last).max()?;
-        let seconds = seconds_of(strata);
-        let unexplained = (0..self.passes.all.len()).map(|pass| {
-            let (mut unexplained, mut frequency) = (0.0, 0.0);
-            for (part, recurrence) in strata {
-                // A launch that runs faster or slower alone eludes the bulk pass, and so any pass.
-                let is_wanted =
-                    || !self.explains(part, pass) && (pass == BULK || self.explains(part, BULK));
-                let period = recurrence.period(latest).filter(|_| is_wanted());
-                unexplained += period.map_or(0.0, |_| part.sums.seconds());
-                frequency += period.map_or(0.0, f64::recip);
+        let (mut unexplained, mut frequency) = (0.0, 0.0);
+        for (part, recurrence) in strata {
+            // A launch that runs faster or slower alone eludes the bulk pass, and so any pass.
+            let is_wanted =
+                || !self.explains(part, pass) && (pass == BULK || self.explains(part, BULK));
+            if let Some(period) = recurrence.period(latest).filter(|_| is_wanted()) {
+                (unexplained, frequency) =
+                    (unexplained + part.sums.seconds(), frequency + period.recip());
             }
-            // While a program sets itself up, any kernel has a notable share of the time so far.
-            let matters = unexplained > NOTABLE_SHARE * all
-                && (unexplained > NOTABLE_SECONDS || latest >= NOTABLE_LAUNCHES);
-            let urgency = if matters { Urgency::Major } else { Urgency::Minor };
-            (unexplained > NOTABLE_SHARE * seconds).then(|| (frequency.recip().max(1.0), urgency))
-        });
-        Some(Finding {
-            share: seconds / all,
-            is_notable: seconds >= least_notable,
-            unexplained: unexplained.collect(),
-        })
+        }
+        // While a program sets itself up, any kernel has a notable share of the time so far.
+        let matters = unexplained > NOTABLE_SHARE * all
+            && (unexplained > NOTABLE_SECONDS || latest >= NOTABLE_LAUNCHES);
+        let urgency = if matters { Urgency::Major } else { Urgency::Minor };
+        (unexplained > NOTABLE_SHARE * seconds_of(strata))
+            .then(|| (frequency.recip().max(1.0), urgency))
     }
 
     fn explains(&self, part: &Part, pass: usize) -> bool {

@@ -7,10 +7,15 @@ use derive_more::{Add, AddAssign, Mul, Sub};
 use foldhash::HashMap;
 
 use crate::counting::multiplex::bounds::Bounds;
-use crate::counting::multiplex::curve::{Axes, Curve, Size};
 use crate::events::launch::LaunchSums;
 use crate::nvidia::cupti::callbacks::Work;
 use crate::results::Name;
+
+/// More like samples than these make no estimate better, and each one slower.
+const MOST_REPEATS: usize = 16;
+/// By what share the first counts of like samples may differ, and by what quarter octaves their times.
+const REPEATED: (f64, u8) = (0.01, 0);
+const LIKE_A_COLD_ONE: (f64, u8) = (0.1, 1);
 
 /// The most that a kernel's measured launches have needed in order to end.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -39,9 +44,12 @@ pub struct Function {
     /// A graph's copies and memsets may run as kernels.
     pub has_copies: bool,
     pub samples: Vec<Arc<Sample>>,
-    /// Drawn from the samples when first needed.
-    pub curves: RefCell<HashMap<Axes, Arc<Curve>>>,
+    /// By a metric and its gauge. Placing a `sass` sample takes a curve of its own, and so is done once.
+    pub points: RefCell<HashMap<(usize, usize), Points>>,
 }
+
+/// Each sample's gauge and value.
+pub type Points = Vec<(f64, f64)>;
 
 /// What activity records say of some runs of a kernel.
 #[derive(Clone, Copy, Default)]
@@ -52,9 +60,21 @@ pub struct Recorded {
 
 impl Function {
     pub fn new(name: Name, work: Work, is_excluded: bool) -> Self {
-        let (recorded, has_unrecorded_warps, has_copies, samples, curves) = Default::default();
+        let (recorded, has_unrecorded_warps, has_copies, samples, points) = Default::default();
         let ending = if is_excluded { Ending::Excluded } else { Ending::Unknown };
-        Self { name, work, ending, recorded, has_unrecorded_warps, has_copies, samples, curves }
+        Self { name, work, ending, recorded, has_unrecorded_warps, has_copies, samples, points }
+    }
+
+    /// A sample replaces a cold one of like work, and the oldest of many that it repeats.
+    pub fn add_sample(&mut self, new: Arc<Sample>) {
+        self.samples.retain(|old| !(old.is_cold && old.is_like(&new, LIKE_A_COLD_ONE)));
+        let repeated = |&index: &usize| self.samples[index].is_like(&new, REPEATED);
+        let repeated = Vec::from_iter((0..self.samples.len()).filter(repeated));
+        if repeated.len() >= MOST_REPEATS {
+            self.samples.remove(repeated[0]);
+        }
+        self.samples.push(new);
+        self.points.take();
     }
 
     pub fn runs_kernels(&self) -> bool {
@@ -64,6 +84,20 @@ impl Function {
     /// Whether the GPU launches kernels for the function, which have no records.
     pub fn has_children(&self) -> bool {
         self.has_unrecorded_warps && !self.has_copies
+    }
+}
+
+/// The octaves of a launch's warps or bytes, and of the warps in one of its blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Size {
+    pub all: u8,
+    pub block: u8,
+}
+
+impl Size {
+    /// Above 1 for launches that are not taken to be alike.
+    pub fn distance(self, other: Self) -> u8 {
+        self.all.abs_diff(other.all) + 2 * self.block.abs_diff(other.block)
     }
 }
 
@@ -143,10 +177,19 @@ pub struct Sample {
     pub sums: Sums,
     /// By metric, without the power of time that each has. NaN where the sample has none.
     pub values: Vec<f64>,
+    /// Of its class's first launch, which finds the caches cold.
     pub is_cold: bool,
 }
 
 impl Sample {
+    fn is_like(&self, later: &Self, (share, quarter_octaves): (f64, u8)) -> bool {
+        let (own, other) = (self.stratum, later.stratum);
+        let first = self.values.iter().zip(&later.values).find(|it| it.0.is_finite());
+        (own.class, own.size) == (other.class, other.size)
+            && own.time.unwrap_or(0).abs_diff(other.time.unwrap_or(0)) <= quarter_octaves
+            && first.is_some_and(|(own, other)| (own - other).abs() <= share * own)
+    }
+
     pub fn value(&self, metric: usize) -> Option<f64> {
         Some(self.values[metric]).filter(|value| value.is_finite())
     }

@@ -7,7 +7,7 @@ use model::{ALL, BYTES, FLOPS, LOADS, Model, WARPS};
 use shapes::{Launch, Program};
 
 use super::book::{Account, Value};
-use super::passes::{Pass, Passes};
+use super::need::Need;
 use super::schedule::{Budget, Candidate, Schedule, Step};
 
 const PROGRAMS: u64 = 1000;
@@ -181,19 +181,11 @@ fn regions_of_launches_too_short_to_differ_in_time_do_not_get_each_others_work()
 #[test]
 fn four_launches_of_each_of_many_kernels_fill_three_passes() {
     const KERNELS: usize = 16;
-    let pass = |_| Pass {
-        metrics: 0..0,
-        joint: None,
-        patches_kernels: false,
-        is_witnessed: false,
-        extra: None,
-    };
-    let passes = Passes { all: (0..3).map(pass).collect(), ..Passes::default() }.linked();
     let (mut schedule, budget) = (Schedule::default(), Budget::default());
     let mut samples = [[0; 3]; KERNELS];
     for number in 0..4 * KERNELS {
         if number < KERNELS {
-            schedule.add_class([true; 3].into_iter());
+            schedule.add_class((0..3).map(|_| Need::new(false, true)).collect());
         }
         let launch = Candidate {
             class: number % KERNELS,
@@ -202,8 +194,8 @@ fn four_launches_of_each_of_many_kernels_fill_three_passes() {
             may_leave_bulk: true,
             may_be_patched: true,
         };
-        let step = schedule.choose(launch, &passes, &budget);
-        schedule.note(launch, step, &passes, &budget);
+        let step = schedule.choose(launch, &budget);
+        schedule.note(launch, step, &budget);
         if let Step::Measure(pass) = step {
             samples[launch.class][pass] += 1;
         }

@@ -2,15 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::calibration::narrow;
-use super::{BEYOND_SAMPLES, Bounds, Calibration, Estimator, Part};
+use super::{Basis, Bounds, Calibration, Part};
 use crate::counting::multiplex::book::{Account, Book};
 use crate::counting::multiplex::formula::{Combination, Formula};
 use crate::counting::multiplex::metric::INSTRUCTIONS;
 use crate::results::{Estimate, Name};
 
-/// About the most that a warp's instruction adds to a count: the FLOPs of an `HFMA2`.
-const MOST_PER_INSTRUCTION: f64 = 128.0;
 /// Samples of 0 are no proof. Other launches may have this much for each instruction, or as a ratio.
 const UNSEEN: f64 = 1e-3;
 /// A `sass` count is plotted, and so misleads if it may be this many times larger. A hardware
@@ -43,8 +40,8 @@ pub struct Value {
 
 impl Book {
     pub fn figures(&self, account: Account, formulas: &[Formula]) -> Figures {
-        let (estimator, parts) = Estimator::of(self, account);
-        estimator.add_up(&parts, formulas)
+        let (calibration, parts) = self.parts(account);
+        calibration.add_up(self, &parts, formulas)
     }
 
     pub fn figures_by_kernel(
@@ -52,168 +49,136 @@ impl Book {
         account: Account,
         formulas: &[Formula],
     ) -> Vec<(Name, Figures)> {
-        let (estimator, parts) = Estimator::of(self, account);
-        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        let ((calibration, parts), mut by_name) =
+            (self.parts(account), BTreeMap::<_, Vec<_>>::new());
         for part in parts.into_iter().filter(|it| it.function.runs_kernels()) {
             by_name.entry(&part.function.name).or_default().push(part);
         }
-        let add_up =
-            |(name, parts): (&Name, Vec<_>)| (name.clone(), estimator.add_up(&parts, formulas));
-        by_name.into_iter().map(add_up).collect()
+        by_name
+            .iter()
+            .map(|(&name, parts)| (name.clone(), calibration.add_up(self, parts, formulas)))
+            .collect()
     }
-}
 
-impl<'a> Estimator<'a> {
-    fn of(book: &'a Book, account: Account) -> (Self, Vec<Part<'a>>) {
-        let Some(tally) = book.tallies.get(&account) else {
-            return (Self { book, own: Calibration::default() }, Vec::new());
-        };
-        let samples = tally.samples.iter().map(|sample| Part::of_sample(book, sample));
-        let mut parts = Vec::from_iter(samples);
+    fn parts(&self, account: Account) -> (Calibration, Vec<Part<'_>>) {
+        let Some(tally) = self.tallies.get(&account) else { return Default::default() };
+        let mut parts = Vec::from_iter(tally.samples.iter().map(|it| Part::of_sample(self, it)));
         for (&stratum, &sums) in &tally.strata {
             let counted = tally.census.strata.get(&stratum).copied().unwrap_or_default();
-            let part = |sums, is_counted| Part { is_counted, ..Part::new(book, stratum, sums) };
+            let part = |sums, is_counted| Part { is_counted, ..Part::new(self, stratum, sums) };
             let both = [part(counted, true), part(sums - counted, false)];
             parts.extend(both.into_iter().filter(|part| part.sums.launches > 0.0));
         }
-        (Self { book, own: Calibration::of(book, &tally.census) }, parts)
+        (Calibration::of(self, &tally.census), parts)
     }
+}
 
-    fn add_up(&self, parts: &[Part], formulas: &[Formula]) -> Figures {
+impl Calibration {
+    fn add_up(&self, book: &Book, parts: &[Part], formulas: &[Formula]) -> Figures {
         let kernels = parts.iter().filter(|part| part.function.runs_kernels());
         let launches = kernels.map(|part| part.sums.launches).sum::<f64>() as u64;
-        let seconds = Vec::from_iter(parts.iter().map(Part::seconds));
-        let time: Bounds = seconds.iter().flatten().copied().sum();
-        let doubt_of_time = time.uncertainty() / time.best.max(LEAST_SECONDS);
-        let value = |formula: &Formula| {
-            let mut value = self.value(parts, &seconds, doubt_of_time, formula);
-            value.estimate.launches = launches;
-            value
+        let time: Option<Bounds> = parts.iter().map(Part::seconds).sum();
+        let timed = |&part: &_| {
+            (
+                part,
+                Part::seconds(&part).unwrap_or(Bounds::exact(LEAST_SECONDS * part.sums.launches)),
+            )
         };
-        let values = formulas.iter().map(value).collect();
-        let all = seconds.iter().all(Option::is_some).then_some(time);
-        let uncertain_seconds = all.map_or(0.0, Bounds::uncertainty);
-        Figures { launches, seconds: all.map(|it| it.best), uncertain_seconds, values }
+        let timed = Vec::from_iter(parts.iter().map(timed));
+        let value = |formula: &Formula| {
+            let parts =
+                timed.iter().filter(|it| it.0.function.runs_kernels() || formula.counts_copies);
+            self.value(book, parts.copied().collect(), formula, launches)
+        };
+        let (values, uncertain_seconds) =
+            (formulas.iter().map(value).collect(), time.map_or(0.0, Bounds::uncertainty));
+        Figures { launches, seconds: time.map(|it| it.best), uncertain_seconds, values }
     }
 
     fn value(
         &self,
-        parts: &[Part],
-        seconds: &[Option<Bounds>],
-        doubt_of_time: f64,
+        book: &Book,
+        mut parts: Vec<(Part, Bounds)>,
         formula: &Formula,
+        launches: u64,
     ) -> Value {
-        let timed = parts.iter().zip(seconds).filter_map(|(&part, seconds)| {
-            let seconds = seconds.map_or(LEAST_SECONDS * part.sums.launches, |it| it.best);
-            let counts = part.function.runs_kernels() || formula.counts_copies;
-            counts.then_some((part, seconds.max(f64::MIN_POSITIVE)))
-        });
-        let timed = Vec::from_iter(timed);
         let (mut sum, mut unsampled, mut left_out) = (Bounds::default(), 0.0_f64, 0.0_f64);
         let (mut measured, mut metrics) = (u64::MAX, Vec::new());
         for (name, weight) in &formula.terms {
-            let metric = self.book.passes.find(name).expect("the passes cover the formula");
-            let (term, shares) = self.term(&timed, metric, formula.combination);
-            let power = f64::from(self.book.passes.metrics[metric].power_of_time.abs());
-            let term = term.widened(power * doubt_of_time * term.best);
-            sum += self.completed(term, shares.1, &timed, formula) * *weight;
-            (unsampled, left_out) = (unsampled.max(shares.0), left_out.max(shares.1));
-            let samples = timed.iter().filter_map(|(part, ..)| part.sample?.value(metric));
-            measured = measured.min(samples.count() as u64);
+            let metric = book.passes.find(name).expect("the passes cover the formula");
+            let (term, shares) =
+                self.term(book, &parts, metric, (formula.combination, formula.most / weight.abs()));
+            (sum, unsampled, left_out) =
+                (sum + term * *weight, unsampled.max(shares[0]), left_out.max(shares[1]));
+            measured = measured
+                .min(parts.iter().filter_map(|it| it.0.sample?.value(metric)).count() as u64);
             metrics.push(metric);
         }
-        let is_sass = metrics.iter().all(|&it| self.book.passes.metrics[it].patches_kernels);
+        let is_sass = metrics.iter().all(|&it| book.passes.metrics[it].patches_kernels);
         let is_a_guess = (unsampled > 0.5 && sum.high > 2.0 * sum.best)
             || (is_sass && sum.best > 0.0 && sum.high > USELESS_FACTOR * sum.best);
-        let mut unproved = if sum.high == 0.0 { timed } else { Vec::new() };
-        unproved.retain(|(part, _)| !metrics.iter().all(|&it| self.is_proved(part, it)));
-        let only_zeros = !unproved.is_empty();
+        parts.retain(|it| {
+            sum.high == 0.0 && !metrics.iter().all(|&metric| self.is_proved(&it.0, metric))
+        });
+        let only_zeros = !parts.is_empty();
         if only_zeros {
-            let instructions = || self.term(&unproved, INSTRUCTIONS, Combination::Sum).0.high;
-            sum.high = if formula.is_whole { (UNSEEN * instructions()).max(1.0) } else { UNSEEN };
+            let instructions =
+                self.term(book, &parts, INSTRUCTIONS, (Combination::Sum, f64::MAX)).0.high;
+            sum.high = if formula.is_whole { (UNSEEN * instructions).max(1.0) } else { UNSEEN };
         }
-        let mut sum = sum.within(0.0, formula.most);
-        if formula.is_whole {
-            sum = Bounds { low: sum.low.round(), best: sum.best.round(), high: sum.high.round() };
-        }
-        let estimate = Estimate {
-            measured,
-            launches: 0,
-            uncertainty: sum.uncertainty(),
-            left_out,
-            only_zeros,
-        };
-        Value {
-            best: if left_out < 1.0 { sum.best } else { f64::NAN },
-            is_useless: estimate.is_partial() || is_a_guess,
-            estimate,
-        }
+        let sum =
+            sum.within(0.0, formula.most).map(|it| if formula.is_whole { it.round() } else { it });
+        let estimate =
+            Estimate { measured, launches, uncertainty: sum.uncertainty(), left_out, only_zeros };
+        let best = if left_out < 1.0 { sum.best } else { f64::NAN };
+        Value { best, is_useless: estimate.is_partial() || is_a_guess, estimate }
     }
 
     /// Whether the part's value has been counted, or a bulk count of 0 leaves no room for any.
     fn is_proved(&self, part: &Part, metric: usize) -> bool {
-        let counted = self.book.passes.metrics[metric].gauge().unwrap_or(metric);
-        let is_absent = self.book.passes.is_in_bulk_count(counted)
-            && self.own.totals.get(counted).is_some_and(|(total, _)| total.high == 0.0);
-        (part.is_counted && is_absent) || part.proved(metric).is_some()
+        let total = self.totals.get(&part.book.passes.metrics[metric].gauge().unwrap_or(metric));
+        (part.is_counted && total.is_some_and(|it| it.0.high == 0.0))
+            || part.proved(metric).is_some()
     }
 
-    /// Takes the work for which no sample gives a scale to be like the rest of its entry, or far more.
-    fn completed(&self, rest: Bounds, share: f64, parts: &[(Part, f64)], of: &Formula) -> Bounds {
-        if share == 0.0 || share == 1.0 {
-            return rest;
-        }
-        let instructions = || self.term(parts, INSTRUCTIONS, Combination::Sum).0.high;
-        let most = match rest.high {
-            0.0 => of.most.min(MOST_PER_INSTRUCTION * instructions()),
-            high => BEYOND_SAMPLES * high,
-        };
-        let weight = if of.combination == Combination::Sum { 1.0 / (1.0 - share) } else { 1.0 };
-        (rest * (1.0 - share) + Bounds { low: 0.0, best: rest.best, high: most } * share) * weight
-    }
-
-    /// Also returns two shares of the time: that without a sample, and that without any value.
+    /// Also returns two shares of the time: that without a sample, and that without a scale.
     fn term(
         &self,
-        parts: &[(Part, f64)],
+        book: &Book,
+        parts: &[(Part, Bounds)],
         metric: usize,
-        combination: Combination,
-    ) -> (Bounds, (f64, f64)) {
-        let passes = &self.book.passes;
-        let (mut known, mut unsampled, mut left_out) = (Vec::new(), 0.0, 0.0);
-        for &(part, seconds) in parts {
-            let guess = self.guess(&part, metric);
-            unsampled += if guess.as_ref().is_some_and(|it| it.is_sampled) { 0.0 } else { seconds };
-            left_out += if guess.is_some() { 0.0 } else { seconds };
-            let over_time = seconds.powi(passes.metrics[metric].power_of_time);
-            known.extend(guess.map(|it| (it.bounds * over_time, part.is_counted, seconds)));
-        }
-        let known_seconds: f64 = known.iter().map(|&(.., seconds)| seconds).sum();
-        let all_seconds = (known_seconds + left_out).max(f64::MIN_POSITIVE);
-        let shares = (unsampled / all_seconds, left_out / all_seconds);
-        if combination == Combination::Sum {
-            let (counted, others): (Vec<_>, Vec<_>) = known.iter().partition(|it| it.1);
-            let sum = |parts: &[&(Bounds, bool, f64)]| parts.iter().map(|it| it.0).sum::<Bounds>();
-            let totals = self.own.totals.get(metric).filter(|_| passes.is_in_bulk_count(metric));
-            let counted = match totals {
-                Some(&(total, _)) if counted.len() == self.own.strata.len() => {
-                    sum(&counted).within(total.low, total.high)
-                }
-                Some(&(total, all)) if !counted.is_empty() => narrow(sum(&counted), all, total),
-                _ => sum(&counted),
-            };
-            return (counted + sum(&others), shares);
-        }
-        let weighted = known.iter().map(|&(each, _, seconds)| (each, seconds / known_seconds));
-        let mean: Bounds = weighted.clone().map(|(each, weight)| each * weight).sum();
-        let distances = weighted.map(|(each, weight)| ((each.best - mean.best).abs(), weight));
-        let doubt_of_weights = match combination {
-            Combination::MeanOverActiveTime => distances.map(|(it, weight)| it * weight).sum(),
-            Combination::Mean => {
-                distances.filter(|it| it.1 > 0.01).fold(0.0, |most, it| it.0.max(most))
+        (combination, most): (Combination, f64),
+    ) -> (Bounds, [f64; 2]) {
+        let (time, power) = (
+            parts.iter().map(|it| it.1).sum::<Bounds>(),
+            book.passes.metrics[metric].power_of_time,
+        );
+        let all = Vec::from_iter(parts.iter().map(|(part, seconds)| {
+            let ((bounds, basis), seconds) =
+                (self.estimate(part, metric), seconds.best.max(f64::MIN_POSITIVE));
+            ((bounds * seconds.powi(power)).within(0.0, most), basis, seconds, part.is_counted)
+        }));
+        let seconds = |from| all.iter().filter(|it| it.1 >= from).map(|it| it.2).sum::<f64>();
+        let whole = seconds(Basis::OwnKernel).max(f64::MIN_POSITIVE);
+        let sum =
+            |is_counted| all.iter().filter(|it| it.3 == is_counted).map(|it| it.0).sum::<Bounds>();
+        let mean: Bounds = all.iter().map(|it| it.0 * (it.2 / whole)).sum();
+        let distances = all.iter().map(|it| ((it.0.best - mean.best).abs(), it.2 / whole));
+        let term = match (combination, self.totals.get(&metric)) {
+            (Combination::Sum, Some(&(total, all))) => sum(true).narrowed(all, total) + sum(false),
+            (Combination::Sum, None) => sum(true) + sum(false),
+            (Combination::MeanOverTime, _) => mean,
+            (Combination::MeanOverActiveTime, _) => {
+                mean.widened(distances.map(|it| it.0 * it.1).sum())
             }
-            _ => 0.0,
+            (Combination::Mean, _) => mean
+                .widened(distances.filter(|it| it.1 > 0.01).fold(0.0, |most, it| it.0.max(most))),
         };
-        (mean.widened(doubt_of_weights), shares)
+        let doubt_of_time =
+            f64::from(power.abs()) * time.uncertainty() / time.best.max(LEAST_SECONDS);
+        (
+            term.widened(doubt_of_time * term.best),
+            [Basis::OtherKernels, Basis::Nothing].map(|it| seconds(it) / whole),
+        )
     }
 }
