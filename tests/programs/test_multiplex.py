@@ -278,6 +278,15 @@ class Stat(StatCase):
         truth = 3000 * (8 + 4 * 100) + 1000 * (8 + 4 * 10000)
         self.assert_inside(total, name, truth)
 
+    @needs_simulator
+    def test_a_sampled_kernel_is_not_given_the_count_of_a_short_one_without_a_sample(self):
+        name = "sm__inst_executed_pipe_fp64.sum"
+        options = f"-e {name} --multiplex --per-kernel --exclude fma64"
+        entries = self.stat(options, "gpu:0 fma64:1 many:3000", SIM_FMA_NANOSECONDS="10")
+        self.assertEqual(entries["fma32"]["values"][name], 0)
+        # A simulated warp has one more of the pipe's instructions than FMAs.
+        self.assertEqual(entries["fma64"]["values"][name], WARPS_PER_BLOCK + FMAS_PER_BLOCK // 32)
+
     def test_exclusions_take_commas_and_one_that_matches_nothing_is_named(self):
         entries = self.stat(f"{BOTH} --per-kernel --exclude 32,fma,typo", "gpu:0 many:9 fma64:1")
         measured = {name: it["estimates"][WARPS]["measured"] for name, it in entries.items()}
@@ -434,6 +443,16 @@ inside(b"a", lambda: [gpu.gpu_fma32(10, 256, 100) for _ in range(300)])
         variables = {"CUPTIE_EVENTS": f"flops_fp64,{name}", "CUPTIE_MULTIPLEX_EXCLUDE": "fma32"}
         entries = self.regions(code, SIM_FMA_NANOSECONDS="10", **variables)
         self.assert_inside_or_missing(entries["b"], name, 10 * TensorPasses.FP64)
+
+    @needs_simulator
+    def test_a_region_with_the_large_launches_of_an_excluded_kernel_does_not_get_the_mean(self):
+        code = """
+inside(b"a", lambda: [gpu.gpu_fma64(1, 256, 10000) for _ in range(10)])
+inside(b"a", lambda: [gpu.gpu_fma32(10, 256, 100) for _ in range(300)])
+inside(b"b", lambda: [gpu.gpu_fma32(1, 256, 100) for _ in range(3000)])
+"""
+        entries = self.regions(code, SIM_FMA_NANOSECONDS="10", CUPTIE_MULTIPLEX_EXCLUDE="fma32")
+        self.assert_inside_or_missing(entries["a"], "flops_fp32", 300 * 10 * 512 * 100)
 
     def assert_inside_or_missing(self, entry, name, truth):
         error = abs(entry["values"].get(name, truth) - truth)

@@ -11,11 +11,10 @@ use crate::events::launch::LaunchSums;
 use crate::nvidia::cupti::callbacks::Work;
 use crate::results::Name;
 
-/// More like samples than these make no estimate better, and each one slower.
-const MOST_REPEATS: usize = 16;
-/// By what share the first counts of like samples may differ, and by what quarter octaves their times.
-const REPEATED: (f64, u8) = (0.01, 0);
-const LIKE_A_COLD_ONE: (f64, u8) = (0.1, 1);
+/// More samples of one pass, size and time make no estimate better, and each one slower.
+const MOST_OF_ONE_TIME: usize = 12;
+/// The share by which the instructions of like work may differ.
+const LIKE_WORK: f64 = 0.1;
 
 /// The most that a kernel's measured launches have needed in order to end.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -65,13 +64,15 @@ impl Function {
         Self { name, work, ending, recorded, has_unrecorded_warps, has_copies, samples, points }
     }
 
-    /// A sample replaces a cold one of like work, and the oldest of many that it repeats.
+    /// A sample replaces a cold one of like work, and the most like it among many of its time.
     pub fn add_sample(&mut self, new: Arc<Sample>) {
-        self.samples.retain(|old| !(old.is_cold && old.is_like(&new, LIKE_A_COLD_ONE)));
-        let repeated = |&index: &usize| self.samples[index].is_like(&new, REPEATED);
-        let repeated = Vec::from_iter((0..self.samples.len()).filter(repeated));
-        if repeated.len() >= MOST_REPEATS {
-            self.samples.remove(repeated[0]);
+        let is_warmed = |old: &Sample| old.distance(&new, 1).is_some_and(|it| it <= LIKE_WORK);
+        self.samples.retain(|old| !(old.is_cold && is_warmed(old)));
+        let rival = |(index, old): (usize, &Arc<Sample>)| Some((index, old.distance(&new, 0)?));
+        let rivals = Vec::from_iter(self.samples.iter().enumerate().filter_map(rival));
+        let nearest = rivals.iter().min_by(|one, other| one.1.total_cmp(&other.1));
+        if let Some(&(index, _)) = nearest.filter(|_| rivals.len() >= MOST_OF_ONE_TIME) {
+            self.samples.remove(index);
         }
         self.samples.push(new);
         self.points.take();
@@ -182,12 +183,15 @@ pub struct Sample {
 }
 
 impl Sample {
-    fn is_like(&self, later: &Self, (share, quarter_octaves): (f64, u8)) -> bool {
-        let (own, other) = (self.stratum, later.stratum);
-        let first = self.values.iter().zip(&later.values).find(|it| it.0.is_finite());
-        (own.class, own.size) == (other.class, other.size)
-            && own.time.unwrap_or(0).abs_diff(other.time.unwrap_or(0)) <= quarter_octaves
-            && first.is_some_and(|(own, other)| (own - other).abs() <= share * own)
+    /// By what share the first counts differ. `None` unless the samples are of one pass and size,
+    /// and their times within so many quarter octaves.
+    fn distance(&self, later: &Self, quarter_octaves: u8) -> Option<f64> {
+        let kind = |it: &Self| (it.stratum.class, it.stratum.size, it.stratum.time.is_some());
+        let [own, other] = [self, later].map(|it| quarter_octave(it.sums.nanoseconds));
+        let is_like = kind(self) == kind(later) && own.abs_diff(other) <= quarter_octaves;
+        let (own, other) =
+            self.values.iter().zip(&later.values).find(|it| is_like && it.0.is_finite())?;
+        other.is_finite().then(|| (own - other).abs() / own.max(f64::MIN_POSITIVE))
     }
 
     pub fn value(&self, metric: usize) -> Option<f64> {

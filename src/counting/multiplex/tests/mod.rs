@@ -243,3 +243,17 @@ fn a_programs_own_collections_leave_the_budget_for_later_kernels() {
     let model = model.finish();
     assert_eq!(model.values(later)[FLOPS].best, model.truth(later)[FLOPS]);
 }
+
+#[test]
+fn samples_do_not_pile_up_over_many_starts_with_varying_work() {
+    let mut model = Model::new(1);
+    for start in 0..2000 {
+        model.restart();
+        model.launch(Launch::of(0, (1 << 24) + 1000 * start, 2));
+        model.check(true);
+    }
+    // The times span two or three quarter octaves, and there are three passes.
+    let measured = model.values(ALL)[BYTES].estimate.measured;
+    assert!(measured > 1000 && model.kept_samples() <= 3 * 3 * 12, "{measured}");
+    check_total(&model, BYTES, 0.001, 0.001);
+}

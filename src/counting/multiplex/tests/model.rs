@@ -13,6 +13,7 @@ use crate::counting::multiplex::books::Books;
 use crate::counting::multiplex::formula::{Combination, Formula};
 use crate::counting::multiplex::meter::Measurement;
 use crate::counting::multiplex::metric::Metric;
+use crate::counting::multiplex::need::Urgency;
 use crate::counting::multiplex::passes::{BULK, Pass, Passes};
 use crate::counting::multiplex::schedule::Step;
 use crate::events::event::{Event, Kind};
@@ -254,6 +255,16 @@ impl Model {
         self.spend(RANGE_SECONDS + slowdown);
         let cold = self.cold_seconds_per_byte * counts.1[3].min(1e6);
         seconds + slowdown + cold + f64::from(is_serial) * PADDING_SECONDS
+    }
+
+    /// As at a set's start, long after the last one.
+    pub fn restart(&mut self) {
+        self.seconds += 1.0;
+        self.book().schedule.refresh(Urgency::Minor);
+    }
+
+    pub fn kept_samples(&self) -> usize {
+        self.books.gpus[&0].samples().count()
     }
 
     pub fn finish(mut self) -> Self {

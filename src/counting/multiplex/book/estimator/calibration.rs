@@ -8,22 +8,34 @@ use crate::counting::multiplex::book::{Book, Census, Stratum, Sums};
 
 /// No stratum has more than this many times the mean rate of a bulk count.
 const BEYOND_MEAN: f64 = 100.0;
+/// A count that most kernels lack may still come at this rate, for each second, in one of them.
+const ANY_RATE: f64 = 1e12;
 
 /// A census, with its counts shared out among its strata.
 #[derive(Default)]
 pub struct Calibration {
-    /// By metric and stratum: the launches, their count by samples alone, and its final bounds.
-    /// Those are for a sum over all of a kernel's strata, in which some errors cancel.
-    pub shares: HashMap<(usize, Stratum), (Sums, f64, Bounds)>,
+    /// By metric and stratum.
+    pub shares: HashMap<(usize, Stratum), Share>,
     /// By metric: the bulk count, and the sum of the strata's bounds.
     pub totals: HashMap<usize, (Bounds, Bounds)>,
     /// The largest share of a gauge's total that the samples cannot explain.
     pub surprise: f64,
 }
 
+/// A stratum's part of a bulk count.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub sums: Sums,
+    /// What the samples alone predict, if that is more than 0.
+    pub by_samples: Option<f64>,
+    pub alone: Bounds,
+    /// For a sum over all of its kernel's strata, in which some errors cancel.
+    pub in_kernel: Bounds,
+}
+
 struct Prediction {
     bounds: Bounds,
-    is_sampled: bool,
+    by_samples: Option<f64>,
     /// How far the truth may lie beyond the bounds, if the bulk count shows an error somewhere.
     leeway: f64,
     /// The largest count that the stratum's time has room for.
@@ -43,8 +55,9 @@ fn predict(part: &Part, metric: usize, ceiling: f64) -> Prediction {
     let unseen =
         share(SLACK.1 / 2.0 * part.sums.launches, part.sums.seconds()).min(0.2) + 0.75 * SLACK.0;
     let leeway = sampled.filter(|_| proved.is_none()).map_or(0.0, |it| unseen * it.best);
-    let (ceiling, is_sampled) = (ceiling.max(bounds.best), proved.is_some() || sampled.is_some());
-    Prediction { bounds: bounds.within(0.0, ceiling), is_sampled, leeway, ceiling }
+    let (ceiling, by_samples) = (ceiling.max(bounds.best), sampled.map(|it| it.best));
+    let bounds = if bounds.high.is_finite() { bounds } else { bounds.within(0.0, ceiling) };
+    Prediction { bounds, by_samples, leeway, ceiling }
 }
 
 impl Calibration {
@@ -66,8 +79,9 @@ impl Calibration {
     /// the share of the total that the bounds could hardly explain.
     fn share_out(&mut self, parts: &[Part], metric: usize, total: Bounds) -> f64 {
         let seconds: f64 = parts.iter().filter_map(|it| Some(it.seconds()?.best)).sum();
+        let highest_rate = (BEYOND_MEAN * share(total.high, seconds)).max(ANY_RATE);
         let ceiling = |it: &Part| {
-            BEYOND_MEAN * total.high * it.seconds().map_or(1.0, |it| share(it.best, seconds))
+            it.seconds().map_or(total.high, |it| (highest_rate * it.best).min(total.high))
         };
         let all = Vec::from_iter(parts.iter().map(|it| (it, predict(it, metric, ceiling(it)))));
         let sum_of =
@@ -104,17 +118,19 @@ impl Calibration {
         all.iter().for_each(|(part, it)| *kernels.entry(kernel(part)).or_default() += shifted(it));
         let (sum, mut narrowed) = (kernels.values().copied().sum(), Bounds::default());
         for (part, it) in &all {
-            let (Bounds { low, best, high }, wide) = (shifted(it), kernels[&kernel(part)]);
-            let narrow = wide.narrowed(sum, total);
-            let low = best - (best - low) * share(narrow.best - narrow.low, wide.best - wide.low);
+            let (own, wide) = (shifted(it), kernels[&kernel(part)]);
+            let (narrow, best) = (wide.narrowed(sum, total), own.best);
+            let low =
+                best - (best - own.low) * share(narrow.best - narrow.low, wide.best - wide.low);
             let high =
-                best + (high - best) * share(narrow.high - narrow.best, wide.high - wide.best);
-            let by_samples = it.bounds.best * f64::from(it.is_sampled);
-            narrowed += Bounds { low, best, high };
+                best + (own.high - best) * share(narrow.high - narrow.best, wide.high - wide.best);
+            let (in_kernel, alone) = (Bounds { low, best, high }, own.narrowed(sum, total));
+            let by_samples = it.by_samples.filter(|&it| it > 0.0);
             self.shares.insert(
                 (metric, part.stratum),
-                (part.sums, by_samples, Bounds { low, best, high }),
+                Share { sums: part.sums, by_samples, in_kernel, alone },
             );
+            narrowed += in_kernel;
         }
         self.totals.insert(metric, (total, narrowed));
         share(surprise, total.best.max(predicted))

@@ -94,19 +94,22 @@ impl Calibration {
     fn of_bulk(&self, part: &Part, metric: usize) -> Option<Bounds> {
         let find = |it: &Self| it.shares.get(&(metric, part.stratum)).copied();
         let own = || part.predict(metric, LEAST_DOUBT);
-        match (part.proved(metric), find(self).or_else(|| find(part.book.calibration()))) {
-            (_, Some((.., found))) if part.is_counted => Some(found),
-            (Some(value), _) => Some(Bounds::exact(value)),
-            (_, None) => own(),
-            (_, Some((sums, predicted, found))) => {
-                let own = own().filter(|_| predicted > 0.0);
-                let by_time = part.sums.nanoseconds / sums.nanoseconds.max(1.0);
-                let share = own.map_or(by_time, |it| it.best / predicted);
-                // These launches may have more than their share of the correction.
-                let correction = (found.best - predicted).abs() * (4.0 * share).min(1.0);
-                Some(own.into_iter().fold(found * share, Bounds::spanning).widened(correction))
-            }
-        }
+        let whole =
+            match (part.proved(metric), find(self).or_else(|| find(part.book.calibration()))) {
+                (_, Some(whole)) if part.is_counted => return Some(whole.in_kernel),
+                (Some(value), _) => return Some(Bounds::exact(value)),
+                (_, None) => return own(),
+                (_, Some(whole)) => whole,
+            };
+        let Some((own, predicted)) = own().zip(whole.by_samples) else {
+            let by_time = whole.alone * (part.sums.nanoseconds / whole.sums.nanoseconds.max(1.0));
+            let bounds =
+                by_time.spanning(whole.alone * (part.sums.size / whole.sums.size.max(1.0)));
+            return Some(bounds.widened(LEAST_DOUBT * bounds.best));
+        };
+        // These launches may have more than their share of the correction.
+        let (share, correction) = (own.best / predicted, (whole.in_kernel.best - predicted).abs());
+        Some((whole.in_kernel * share).spanning(own).widened(correction * (4.0 * share).min(1.0)))
     }
 
     /// A count of another pass changes as the instructions turned out to, or not at all.
