@@ -13,7 +13,7 @@ pub enum Urgency {
     First,
 }
 
-/// Every how many of a class's launches one comes that no sample explains, and how much that matters.
+/// Every how many launches one comes that no sample explains, and how much that matters.
 pub type Unexplained = Option<(f64, Urgency)>;
 
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl Need {
         (self.taken, self.wanted) = (self.taken + 1, self.wanted.saturating_sub(1));
     }
 
-    /// Has all launches measured until an unexplained one must have come. The class has had `launches`.
+    /// Has all launches measured until an unexplained one must have come. `launches` is the class's.
     pub fn search(&mut self, unexplained: Unexplained, launches: u64) {
         let is_under_way = self.wanted > 0 && (self.searches > 0 || self.taken == 0);
         match unexplained.filter(|_| !self.is_owed) {

@@ -43,7 +43,7 @@ pub struct Function {
     /// A graph's copies and memsets may run as kernels.
     pub has_copies: bool,
     pub samples: Vec<Arc<Sample>>,
-    /// By a metric and its gauge. Placing a `sass` sample takes a curve of its own, and so is done once.
+    /// By a metric and its gauge. Placing a `sass` sample takes a curve, and so is done once.
     pub points: RefCell<HashMap<(usize, usize), Points>>,
 }
 
