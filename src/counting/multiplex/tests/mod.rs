@@ -233,6 +233,18 @@ fn samples_of_zero_prove_nothing_of_other_launches() {
 }
 
 #[test]
+fn a_count_that_only_samples_of_zero_leave_to_an_unsampled_graph_is_not_proved() {
+    let idle = Launch::of(0, 0, 2);
+    let graph = Launch { is_graph: true, ..Launch::of(1, 0, 2) };
+    let rare = (0..2000).map(|step| Launch { elements: 32 * u64::from(step == 1000), ..idle });
+    let model = run(rare.chain([graph]));
+    for (name, _, values, truths) in model.entries() {
+        assert!(is_inside(values[BYTES], truths[BYTES]), "{name}: {:?}", values[BYTES]);
+    }
+    check_total(&model, BYTES, 0.0, 0.0);
+}
+
+#[test]
 fn a_programs_own_collections_leave_the_budget_for_later_kernels() {
     let (mut model, later) = (Model::new(1), Account(2));
     for _ in 0..1000 {

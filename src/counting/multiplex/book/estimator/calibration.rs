@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::part::SLACK;
-use super::{Bounds, Part};
+use super::{Bounds, INSTRUCTIONS, Part, UNSEEN};
 use crate::counting::multiplex::book::{Book, Census, Stratum, Sums};
 
 /// No stratum has more than this many times the mean rate of a bulk count.
@@ -18,6 +18,8 @@ pub struct Calibration {
     pub shares: HashMap<(usize, Stratum), Share>,
     /// By metric: the bulk count, and the sum of the strata's bounds.
     pub totals: HashMap<usize, (Bounds, Bounds)>,
+    /// By metric: the sum of the strata's `missed`.
+    missed: HashMap<usize, f64>,
     /// The largest share of a gauge's total that the samples cannot explain.
     pub surprise: f64,
 }
@@ -31,6 +33,8 @@ pub struct Share {
     pub alone: Bounds,
     /// For a sum over all of its kernel's strata, in which some errors cancel.
     pub in_kernel: Bounds,
+    /// What its samples may have missed by being all 0. `None` without a sample or a proof.
+    missed: Option<f64>,
 }
 
 struct Prediction {
@@ -73,6 +77,23 @@ impl Calibration {
             }
         }
         calibration
+    }
+
+    /// A part without a sample gets what the others leave, and so what their samples of 0 missed.
+    pub fn missed_beside<'a>(
+        &self,
+        parts: impl Iterator<Item = &'a Part<'a>>,
+        metric: usize,
+    ) -> f64 {
+        let shares = parts
+            .filter(|it| it.is_counted)
+            .filter_map(|it| self.shares.get(&(metric, it.stratum)));
+        let own = Vec::from_iter(shares.map(|it| it.missed));
+        if own.contains(&None) {
+            self.missed[&metric] - own.iter().flatten().sum::<f64>()
+        } else {
+            0.0
+        }
     }
 
     /// Gives what the predictions lack of the total to those whose bounds have room for it. Returns
@@ -125,10 +146,16 @@ impl Calibration {
             let high =
                 best + (own.high - best) * share(narrow.high - narrow.best, wide.high - wide.best);
             let (in_kernel, alone) = (Bounds { low, best, high }, own.narrowed(sum, total));
+            let instructions = self.shares.get(&(INSTRUCTIONS, part.stratum));
+            let unseen = instructions
+                .filter(|_| alone.high == 0.0)
+                .map_or(0.0, |it| (UNSEEN * it.alone.high).ceil());
+            let missed = part.proved(metric).map(|_| 0.0).or(it.by_samples.map(|_| unseen));
+            *self.missed.entry(metric).or_default() += missed.unwrap_or(0.0);
             let by_samples = it.by_samples.filter(|&it| it > 0.0);
             self.shares.insert(
                 (metric, part.stratum),
-                Share { sums: part.sums, by_samples, in_kernel, alone },
+                Share { sums: part.sums, by_samples, in_kernel, alone, missed },
             );
             narrowed += in_kernel;
         }

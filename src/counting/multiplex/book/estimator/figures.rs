@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Basis, Bounds, Calibration, Part};
+use super::{Basis, Bounds, Calibration, Part, UNSEEN};
 use crate::counting::multiplex::book::{Account, Book};
 use crate::counting::multiplex::formula::{Combination, Formula};
 use crate::counting::multiplex::metric::INSTRUCTIONS;
 use crate::results::{Estimate, Name};
 
-/// Samples of 0 are no proof. Other launches may have this much for each instruction, or as a ratio.
-const UNSEEN: f64 = 1e-3;
 /// A `sass` count is plotted, and so misleads if it may be this many times larger. A hardware
 /// counter's value still shows then that its unit is nearly idle.
 const USELESS_FACTOR: f64 = 20.0;
@@ -165,7 +163,11 @@ impl Calibration {
         let mean: Bounds = all.iter().map(|it| it.0 * (it.2 / whole)).sum();
         let distances = all.iter().map(|it| ((it.0.best - mean.best).abs(), it.2 / whole));
         let term = match (combination, self.totals.get(&metric)) {
-            (Combination::Sum, Some(&(total, all))) => sum(true).narrowed(all, total) + sum(false),
+            (Combination::Sum, Some(&(total, all))) => {
+                let counted = sum(true).narrowed(all, total);
+                let missed = self.missed_beside(parts.iter().map(|it| &it.0), metric);
+                counted.including(counted.low - missed) + sum(false)
+            }
             (Combination::Sum, None) => sum(true) + sum(false),
             (Combination::MeanOverTime, _) => mean,
             (Combination::MeanOverActiveTime, _) => {

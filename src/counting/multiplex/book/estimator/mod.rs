@@ -20,6 +20,8 @@ use crate::counting::multiplex::metric::INSTRUCTIONS;
 /// See `Curve::least_doubt`. It is for predictions that no bulk count checks.
 const LEAST_DOUBT: f64 = 0.06;
 const CLOCK_DOUBT: f64 = 0.01;
+/// Samples of 0 are no proof. Other launches may have this much for each instruction, or as a ratio.
+const UNSEEN: f64 = 1e-3;
 /// Instructions vary by this share at the same work, as warps poll barriers.
 const POLLING: f64 = 1e-3;
 /// About the most that a warp's instruction adds to a count: the FLOPs of an `HFMA2`.
