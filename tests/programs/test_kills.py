@@ -8,6 +8,7 @@ from pathlib import Path
 from support import (
     CUPTIE,
     FMAS_PER_BLOCK,
+    IS_SIMULATED,
     WARPS,
     WORKLOAD,
     Case,
@@ -22,6 +23,8 @@ from support import (
 STAT = [CUPTIE, "stat", "-e", WARPS, "-o", "out.json"]
 NOT_ENDED = "the run had not ended"
 ROUNDS = "gpu:0 rounds:2500"
+# The simulator's records give each kernel 1 us.
+ROUND_SECONDS = 1e-6 if IS_SIMULATED else 2.5
 
 
 class Killed(Case):
@@ -102,6 +105,30 @@ class Stat(Killed):
             job = self.start_job([*STAT, *options, "--", *workload(ROUNDS)])
             self.check_each_round(job, self.saved_warps)
             (self.folder / "out.json").unlink()
+
+    def test_a_busy_program_keeps_the_times_that_come_from_records(self):
+        def saved_rounds():
+            entries = self.load()["entries"] if "out.json" in self.files() else []
+            return round((entries and entries[0]["seconds"] or 0) / ROUND_SECONDS)
+
+        for options in [
+            "--no-counters --regions",
+            "--no-counters --per-kernel",
+            f"-e {WARPS} --multiplex --per-kernel",
+        ]:
+            with self.subTest(options):
+                stat = [CUPTIE, "stat", "-o", "out.json", *options.split()]
+                self.check_each_round(self.start_job([*stat, *workload(ROUNDS)]), saved_rounds)
+                (self.folder / "out.json").unlink()
+
+    @needs_simulator
+    def test_a_program_that_is_never_idle_keeps_the_records_of_full_buffers(self):
+        stat = [CUPTIE, "stat", "--no-counters", "--per-kernel", "-o", "out.json"]
+        self.start_job([*stat, *workload("gpu:0 spin:600000 many:100000 read")])
+        self.wait_for_file(lambda results: results["entries"])
+        longest = self.load()["entries"][0]
+        self.assertIn(longest["calls"], range(2, 100_000))
+        self.assertAlmostEqual(longest["seconds"], longest["calls"] * 1e-6)
 
     @needs_simulator
     def test_a_checkpoint_that_meets_a_launch_does_not_skip_the_next(self):

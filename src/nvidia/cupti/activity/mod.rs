@@ -135,9 +135,14 @@ pub fn flush_finished() -> Result<()> {
 
 /// As `flush_finished`. Returns false if work in flight has kept every buffer back.
 pub fn try_to_flush() -> Result<bool> {
-    let before = BUFFERS.lock().delivered;
+    let before = deliveries();
     flush_finished()?;
-    Ok(BUFFERS.lock().delivered != before || !has_buffers_out())
+    Ok(deliveries() != before || !has_buffers_out())
+}
+
+/// Grows with each buffer that CUPTI delivers, in a flush or because it is full.
+pub fn deliveries() -> u64 {
+    BUFFERS.lock().delivered
 }
 
 /// After `flush_all`, this means that buffers of ours have gone to a tool that we did not notice.

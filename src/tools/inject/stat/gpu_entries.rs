@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::counting::inventory::Inventory;
+use crate::counting::sharing::Housekeeping;
 use crate::error::{Error, Result};
+use crate::nvidia::cupti::activity;
 use crate::results::{GpuLabel, Name, Scope};
 use crate::tools::host::Notes;
 use crate::tools::inject::job::{CountedEntry, Share};
@@ -21,6 +23,8 @@ pub struct GpuEntries {
     open: BTreeMap<Name, (u64, usize)>,
     /// How each call is to be opened again that has been interrupted or postponed.
     reopenings: BTreeMap<u64, Opening>,
+    /// [`activity::deliveries`] at the last checkpoint.
+    deliveries: u64,
 }
 
 impl GpuEntries {
@@ -38,7 +42,8 @@ impl GpuEntries {
             }
         }
         let (gpu, ledger) = (inventory.label(device)?, Ledger::new(scope, event_list, notes));
-        Ok(Self { gpu, ledger, context: None, open: BTreeMap::new(), reopenings: BTreeMap::new() })
+        let (context, open, reopenings, deliveries) = Default::default();
+        Ok(Self { gpu, ledger, context, open, reopenings, deliveries })
     }
 
     /// Switches to this context. Returns true if that interrupted the counting of another.
@@ -109,6 +114,19 @@ impl GpuEntries {
     pub fn drop_open_calls(&mut self, why: &Error) {
         self.open.values().for_each(|&(_, index)| self.ledger.spoil(index, why));
         self.close_all_but(&Calls::new());
+    }
+
+    /// Without exact counters, times come from records, which CUPTI keeps while any work is in
+    /// flight. So a checkpoint waits for an idle moment, and a late one makes do with full buffers.
+    pub fn prepare_checkpoint(&mut self, is_late: bool) -> Result<Read, Housekeeping> {
+        let is_ready = !self.ledger.has_no_counters()
+            || activity::try_to_flush().unwrap_or(true)
+            || (is_late && activity::deliveries() > self.deliveries);
+        if !is_ready {
+            return Err(Housekeeping::ProgramIsBusy);
+        }
+        self.deliveries = activity::deliveries();
+        self.ledger.prepare_checkpoint(is_late)
     }
 
     pub fn share(&mut self, read: Read) -> Result<Share> {

@@ -323,7 +323,7 @@ impl Tool for Stat {
             std::thread::sleep(std::time::Duration::from_micros(200));
             return Err(Housekeeping::GpuIsBusy);
         }
-        let read = gpu.ledger.prepare_checkpoint(is_late)?;
+        let read = gpu.prepare_checkpoint(is_late)?;
         Ok(self.take_snapshot(&mut gpu, read, false).is_ok())
     }
 
