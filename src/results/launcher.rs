@@ -46,9 +46,14 @@ impl Launchers {
             })
         };
         let mut claims: Vec<_> = launchers::innermost_first(value_of).filter_map(claim).collect();
-        match claims.first() {
-            // No other launcher's variables describe torchrun's workers.
-            Some(inner) if inner.variable == TORCHRUN.rank && inner.ranks.is_some() => {
+        match &mut claims[..] {
+            // No other launcher's variables describe torchrun's workers. They share the id of one
+            // that has started all of their torchruns.
+            [inner, outer @ ..] if inner.variable == TORCHRUN.rank && inner.ranks.is_some() => {
+                let each = TORCHRUN.local_ranks.and_then(value_of).and_then(|it| it.parse().ok());
+                let workers = |claim: &Claim| claim.ranks?.checked_mul(each?);
+                let mut of_all = outer.iter().filter(|claim| workers(claim) == inner.ranks);
+                inner.id = of_all.find_map(|claim| claim.id.clone()).or(inner.id.take());
                 claims.truncate(1);
             }
             _ => claims.retain(|claim| claim.variable != TORCHRUN.rank),
@@ -121,6 +126,9 @@ mod tests {
             (&format!("{srun} RANK=1 WORLD_SIZE=2 TORCHELASTIC_RUN_ID=none"), "77 - 1 2"),
             (&format!("{mpirun} RANK=0 WORLD_SIZE=2 TORCHELASTIC_RUN_ID=t"), "t - 0 2"),
             (&format!("{srun} RANK=6 WORLD_SIZE=8"), "77 - 6 8"),
+            (&format!("{srun} RANK=6 WORLD_SIZE=8 LOCAL_WORLD_SIZE=4"), "77 2 6 8"),
+            // Other steps have the other torchruns.
+            (&format!("{srun} RANK=6 WORLD_SIZE=8 LOCAL_WORLD_SIZE=2"), "77 - 6 8"),
             // What a job script has exported.
             (&format!("{srun} RANK=0 WORLD_SIZE=2"), "77 2 1 2"),
             (&format!("{mpirun} RANK=0 WORLD_SIZE=1"), "n - 5 8"),

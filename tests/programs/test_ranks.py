@@ -150,6 +150,21 @@ cuptie().cuptie_region_end(b"work")
         self.assertEqual(results["entries"][0]["values"], {RANK_WARPS: 24})
         self.assertEqual((results["run"]["job"], results["run"]["ranks"]), ("f7", 8))
 
+    def test_a_torchrun_on_each_node_of_a_step_misses_no_rank(self):
+        def run(step, node):
+            worker = f"RANK=$((2 * {node} + own)) LOCAL_RANK=$own {WORKLOAD} gpu:0 fma32:1"
+            torchrun = "export WORLD_SIZE=4 LOCAL_WORLD_SIZE=2 TORCHELASTIC_RUN_ID=train"
+            slurm = {"SLURM_JOB_ID": "7", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_ID": step}
+            script = f"{torchrun}; for own in 0 1; do {worker}; done"
+            self.run_here([*STAT, "sh", "-c", script], SLURM_PROCID=node, **slurm)
+
+        run("0", "0")
+        run("0", "1")
+        self.assertEqual(self.totals(*RANK_FILES), [(4, [], 32)])
+        self.assertEqual(self.report(*RANK_FILES)["notes"], [])
+        run("1", "0")
+        self.assertEqual(self.totals(*RANK_FILES), [(4, [[2, 3]], 16), (4, [[0, 1]], 16)])
+
     def test_each_worker_of_torchrun_has_its_file_and_its_gpu(self):
         # Without a launcher above, and as the only task of an srun.
         task = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_STEP_NUM_TASKS": "1"}

@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use cuptie::command_support::family::Relative;
 use cuptie::command_support::job::{Job, Outcome};
 use cuptie::command_support::mailbox::{Folders, Inbox};
-use cuptie::command_support::{Launch, Process, abridged, printable};
+use cuptie::command_support::{Launch, Launchers, Process, abridged, printable};
 
 use crate::output::ranks;
 
@@ -68,6 +68,13 @@ pub fn launch_of(inbox: &Inbox, own: Launch) -> Launch {
     }
 }
 
+/// Whether other commands see the launch's other ranks, as under `srun cuptie stat torchrun`.
+fn has_other_commands(launch: &Launch) -> bool {
+    let own = Launchers::current().launch();
+    let is_own_step = own.job.is_some() && (&own.job, &own.step) == (&launch.job, &launch.step);
+    is_own_step && own.ranks > Some(1)
+}
+
 pub fn missing_rank_notes(inbox: &Inbox) -> Vec<String> {
     let note = |(launch, heard): (&Launch, BTreeSet<u32>)| {
         let (seen, missing) = (heard.len(), ranks::missing(heard, launch.ranks));
@@ -85,7 +92,8 @@ pub fn missing_rank_notes(inbox: &Inbox) -> Vec<String> {
             )),
         }
     };
-    let mut notes: Vec<_> = ranks_by_launch(inbox).into_iter().filter_map(note).collect();
+    let launches = ranks_by_launch(inbox).into_iter().filter(|it| !has_other_commands(it.0));
+    let mut notes: Vec<_> = launches.filter_map(note).collect();
     notes.dedup();
     notes
 }
