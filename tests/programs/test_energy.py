@@ -78,7 +78,7 @@ class Simulated(EnergyCase):
 
     def test_multiplexed_totals_have_it_and_reruns_that_of_one_run(self):
         self.check(self.energy(f"-e {WARPS} --multiplex", LONG), 100)
-        energy = self.energy(f"-e {WARPS},flops_fp32 --rerun", LONG)
+        energy = self.energy(f"-e flops_fp32,{WARPS} --rerun", LONG)
         self.check(energy, 100)
         self.assertEqual(len(energy["periods"]), 1)
 
@@ -144,8 +144,10 @@ print(driver.sim_calls(b"nvmlDeviceGetTotalEnergyConsumption"))
             self.printed("--diff", "old.json", "new.*.json"), r"joules +J .* \+\d+\.\d%"
         )
 
-        unmetered = self.load(files[2])
-        del unmetered["run"]["energy"]
-        (self.folder / files[2]).write_text(json.dumps(unmetered))
+        not_compared = r"joules +J +\S+ +-\n"
+        self.assertRegex(self.printed("--diff", "old.json", "new.[01].json"), not_compared)
+        last = self.load(files[2])
+        for change in [{"has_ended": False}, {"energy": None}]:
+            (self.folder / files[2]).write_text(json.dumps(last | {"run": last["run"] | change}))
+            self.assertRegex(self.printed("--diff", "old.json", "new.*.json"), not_compared)
         self.assertIn("not metered: rank 2", self.printed(*files))
-        self.assertRegex(self.printed("--diff", "old.json", "new.*.json"), r"joules +J +\S+ +-\n")

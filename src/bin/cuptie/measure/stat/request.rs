@@ -207,6 +207,8 @@ impl Request {
         if let Some(time) = sets.pop_if(|set| is_for_time(set) && (has_other_run || !is_needed)) {
             spread.extend(time.into_iter().filter(|_| has_other_run));
         }
+        // The first run gives the wall time and the energy, which `sass` counters would spoil.
+        sets.sort_by_key(|set| set.iter().any(|event| patches_kernels(event)));
 
         let pass = |events, witnesses| Pass { events, number: None, witnesses };
         self.passes.extend(sets.into_iter().map(|set| pass(set, Vec::new())));

@@ -14,6 +14,13 @@ pub fn total(merged: &Merged) -> Option<Energy> {
     Energy::of(merged.members.iter().filter_map(of_member).flat_map(|it| it.periods.clone()))
 }
 
+/// The total, if it leaves out no process, and no process's end.
+pub fn whole(merged: &Merged) -> Option<Energy> {
+    let has_ended = |member: &Member| member.run.as_ref().is_some_and(|run| run.has_ended);
+    let has_all = merged.missing_ranks().is_empty() && merged.members.iter().all(has_ended);
+    total(merged).filter(|_| has_all && note(merged).is_none())
+}
+
 /// Names the processes that used a GPU, and that a total leaves out.
 pub fn note(merged: &Merged) -> Option<String> {
     let lacks = |member: &Member| !member.gpu_names.is_empty() && of_member(member).is_none();
@@ -26,6 +33,6 @@ pub fn sentence(&Energy { joules, watts, seconds, gpus, .. }: &Energy) -> String
     let (joules, time) = (readable(joules.round()), duration(seconds / gpus as f64));
     match gpus {
         1 => format!("The GPU used {joules} J in {time}, at a mean of {watts:.0} W."),
-        _ => format!("{gpus} GPUs used {joules} J, each at a mean of {watts:.0} W for {time}."),
+        _ => format!("{gpus} GPUs used {joules} J. On average, each drew {watts:.0} W for {time}."),
     }
 }

@@ -154,8 +154,7 @@ impl Diff {
 
     /// The name, the unit and the values of each figure. A run that was metered in part has none.
     fn energies(&self) -> impl Iterator<Item = (&str, &str, Both<f64>)> {
-        let whole = |run| energy::total(run).filter(|_| energy::note(run).is_none());
-        let both = self.runs.each_ref().map(|run| whole(run).map(|it| it.figures()));
+        let both = self.runs.each_ref().map(|run| energy::whole(run).map(|it| it.figures()));
         let figures = both[0].or(both[1]).into_iter().flatten().enumerate();
         figures.map(move |(index, (name, _, unit))| (name, unit, both.map(|it| Some(it?[index].1))))
     }
