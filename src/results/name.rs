@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// No kernel's own name has this.
 const AFTER_LABEL: &str = " @ ";
+const UNCOUNTED: &str = "(not counted)";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name {
@@ -14,6 +15,8 @@ pub struct Name {
     /// kernel that was launched under a label is `LABEL @ KERNEL`.
     pub subject: String,
     pub kind: Kind,
+    /// The calls of processes that had no counters, where others on their GPU had.
+    pub is_uncounted: bool,
     /// Set if the subject has an entry for each GPU.
     pub gpu: Option<usize>,
 }
@@ -36,7 +39,7 @@ pub enum Kind {
 
 impl Name {
     pub fn new(subject: impl Into<String>, kind: Kind) -> Self {
-        Self { subject: subject.into(), kind, gpu: None }
+        Self { subject: subject.into(), kind, ..Self::default() }
     }
 
     pub fn of_kernel(label: &str, kernel: &str) -> Self {
@@ -72,8 +75,11 @@ impl Name {
             Some((before.strip_suffix(' ').unwrap_or(before), Some(number.parse().ok()?)))
         });
         let (rest, gpu) = numbered.unwrap_or((text, None));
+        let before = rest.strip_suffix(UNCOUNTED).map(|it| it.strip_suffix(' ').unwrap_or(it));
+        let (rest, is_uncounted) = (before.unwrap_or(rest), before.is_some());
         let of_kind = |kind: Kind| {
-            Some(Self { gpu, ..Self::new(rest.strip_suffix(&kind.to_string())?, kind) })
+            let name = Self::new(rest.strip_suffix(&kind.to_string())?, kind);
+            Some(Self { gpu, is_uncounted, ..name })
         };
         let name =
             [Kind::Graphs, Kind::InGraphs, Kind::Rest, Kind::Whole].into_iter().find_map(of_kind);
@@ -116,9 +122,13 @@ fn extent(sizes: [u64; 3]) -> String {
 
 impl fmt::Display for Name {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Self { subject, kind, gpu } = self;
-        let gap = if subject.is_empty() && *kind == Kind::Whole { "" } else { " " };
+        let Self { subject, kind, is_uncounted, gpu } = self;
+        let mut gap = if subject.is_empty() && *kind == Kind::Whole { "" } else { " " };
         write!(formatter, "{subject}{kind}")?;
+        if *is_uncounted {
+            write!(formatter, "{gap}{UNCOUNTED}")?;
+            gap = " ";
+        }
         gpu.iter().try_for_each(|gpu| write!(formatter, "{gap}on GPU {gpu}"))
     }
 }
@@ -143,7 +153,10 @@ mod tests {
 
     #[test]
     fn stored_names_have_their_kind_and_their_gpu() {
+        let uncounted = |subject, kind| Name { is_uncounted: true, ..Name::new(subject, kind) };
         for (text, name) in [
+            ("(not counted) on GPU 1", uncounted("", Kind::Whole).on_gpu(1)),
+            ("axpy (in graphs) (not counted)", uncounted("axpy", Kind::InGraphs)),
             ("on GPU 1", Name::default().on_gpu(1)),
             ("(CUDA graph) on GPU 0", Name::new("", Kind::Graphs).on_gpu(0)),
             ("axpy(int) (in graphs)", Name::new("axpy(int)", Kind::InGraphs)),
@@ -157,7 +170,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn no_part_of_a_name_is_lost(text in "( |x|1|0|on GPU | \\(the rest\\)|\\(CUDA graph\\)){0,5}") {
+        fn no_part_of_a_name_is_lost(text in "( |x|1|0|on GPU | \\(the rest\\)|\\(CUDA graph\\)|\\(not counted\\)){0,5}") {
             prop_assert_eq!(&Name::parse(&text).to_string(), &text);
             let on_gpu = Name::parse(&text).on_gpu(2).to_string();
             prop_assert!(on_gpu.starts_with(&text) && on_gpu.ends_with("on GPU 2"));

@@ -45,6 +45,8 @@ pub struct Diagnosis {
     pub can_count: bool,
     /// What to send to an administrator, if only one can help.
     pub request: Option<String>,
+    /// `stat` has no times either, as CUPTI refuses the GPU altogether.
+    pub lacks_times: bool,
 }
 
 impl Diagnosis {
@@ -104,21 +106,28 @@ pub fn diagnose(events: &[&str]) -> Diagnosis {
         Runtime::shutdown();
     }
     let mut errors = diagnosis.findings.iter().filter_map(|finding| finding.outcome.as_ref().err());
-    diagnosis.request = errors.find_map(request_for);
-    diagnosis
+    let remedy = errors.find_map(remedy_for);
+    Diagnosis {
+        request: remedy.map(request),
+        lacks_times: remedy == Some(ON_A_VIRTUAL_GPU),
+        ..diagnosis
+    }
 }
 
-fn request_for(obstacle: &Error) -> Option<String> {
-    let remedy = match obstacle.kind {
+fn remedy_for(obstacle: &Error) -> Option<&'static str> {
+    Some(match obstacle.kind {
         _ if obstacle.is(CUptiResult::CUPTI_ERROR_INSUFFICIENT_PRIVILEGES) => WITHOUT_PERMISSION,
         ErrorKind::PermissionDenied => ON_A_VIRTUAL_GPU,
         ErrorKind::CountersBusy => BESIDE_A_MONITOR,
         _ => return None,
-    };
+    })
+}
+
+fn request(remedy: &str) -> String {
     let host = crate::os::host::name();
-    Some(format!(
+    format!(
         "I would like to read the GPUs' performance counters on {host}, to profile my programs.\n{remedy}"
-    ))
+    )
 }
 
 /// Says whether a read after GPU work is the sampler's, as the GPU is used now.

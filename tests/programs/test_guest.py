@@ -149,7 +149,7 @@ class StatBesideATracer(StatCase):
         steps = TRACED_STEPS.format("tracer:subscribe tracer:record")
         self.assertEqual(self.blocks("--per-kernel", steps), {"fma32": (1, 1)})
         self.assertEqual(self.done.stdout, "traced 2 kernels\n")
-        self.assertIn("after 1 launches", self.notes)
+        self.assertIn("after 1 launch,", self.notes)
 
     def test_sass_counters_have_no_value(self):
         for steps in [TRACED_STEPS.format("tracer:record"), "tracer:record gpu:0 fma32:1"]:

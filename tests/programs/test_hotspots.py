@@ -399,7 +399,7 @@ launch(2)"""
         steps = "gpu:0 fma32:1 tracer:subscribe tracer:record fma32:2 reset tracer:report"
         self.assertEqual(self.hotspots(steps), {"fma32": PER_FMA})
         self.assertEqual(self.done.stdout, "traced 1 kernels\n")
-        self.assertRegex(self.notes, "^the program started a CUPTI tracer .* after 1 launches.*$")
+        self.assertRegex(self.notes, "^the program started a CUPTI tracer .* after 1 launch,.*$")
 
     def test_sampling_goes_on_beside_activity_records(self):
         steps = "gpu:0 fma32:1 tracer:record fma32:2 wait tracer:report"

@@ -181,6 +181,7 @@ for kernel in 2 * [gpu.gpu_fma32, gpu.gpu_fma64]:
             refused, counted = self.stat(f"-e {event}", steps, **two).values()
             self.assertEqual((refused["seconds"], refused["values"]), (None, {}))
             self.assertEqual(counted["values"], {event: count})
+            self.assertIn("GPU 0 was not counted", self.notes)
         self.monitor(1)
         self.assertEqual(list(self.microseconds("", steps, **two).values()), [4, 3])
 
@@ -199,6 +200,39 @@ for kernel in 2 * [gpu.gpu_fma32, gpu.gpu_fma64]:
         self.assertEqual(self.microseconds("-g roofline --rerun", script, **DENIED), {"": 5})
         self.assertEqual((self.done.stdout, len(self.results["notes"])), ("ran\n", 1))
 
+    def test_a_process_that_another_kept_from_the_counters_has_its_own_entries(self):
+        first = f"{WORKLOAD} gpu:0 push:a fma32:10 pop"
+        other = f"{WORKLOAD} gpu:0 push:a many:1000 fma64:1 pop"
+        script = ["sh", "-c", f"{first}; flock $SIM_LOCKS/gpu0 {other}"]
+        for method in ["", "--multiplex"]:
+            for mode, name, expected in [
+                ("", "", {"(not counted)": 1001}),
+                ("--regions", "a", {"a (not counted)": 1001}),
+                ("--per-kernel", "fma32", {"fma32 (not counted)": 1000, "fma64 (not counted)": 1}),
+            ]:
+                with self.subTest(f"{method} {mode}"):
+                    times = self.microseconds(f"-e {WARPS} {method} {mode}", script)
+                    del times[name]
+                    self.assertEqual(times, expected)
+                    [counted] = [it for it in self.results["entries"] if it["values"]]
+                    self.assertEqual(
+                        (counted["name"], counted["calls"], counted["values"]),
+                        (name, 1, {WARPS: 80}),
+                    )
+
+    def test_kernels_beside_a_capture_are_timed(self):
+        steps = "gpu:0 capture push:a many:5 pop captured push:b many:2 pop"
+        for mode, expected in [
+            ("", {"": 7}),
+            ("--regions", {"a": 5, "b": 2}),
+            ("--per-kernel", {"fma32": 7}),
+        ]:
+            self.assertEqual(self.microseconds(f"--no-counters {mode}", steps), expected)
+            self.assertEqual(self.notes, "")
+        self.assertEqual(
+            self.microseconds("--per-kernel", f"gpu:0 many:1 {steps}", **DENIED), {"fma32": 8}
+        )
+
     def test_energy_needs_no_permission(self):
         self.stat("-e flops_fp32", "gpu:0 fma32:1 sleep:2100", **DENIED)
         self.assertAlmostEqual(self.results["run"]["energy"]["watts"], 100, delta=5)
@@ -206,6 +240,8 @@ for kernel in 2 * [gpu.gpu_fma32, gpu.gpu_fma64]:
     def test_doctor_prints_the_request_that_fits(self):
         def request(status, **variables):
             report = self.run_here([CUPTIE, "doctor"], status=status, **variables).stdout
+            has_times = status == 1 and "SIM_OBSTACLE" not in variables
+            self.assertEqual("need no counters" in report, has_times)
             return report.partition("to send to your administrator")[2]
 
         self.assertEqual(request(0), "")

@@ -185,7 +185,7 @@ class Processes(StatCase):
     def test_a_crash_keeps_the_last_checkpoint(self):
         blocks = self.blocks("", "gpu:0 fma32:5 sleep:1500 raise:6", status=-signal.SIGABRT)
         self.assertEqual(blocks, {"": (1, 5)})
-        self.assertRegex(self.notes, "SIGABRT.*\n.*checkpoint after 1 launches")
+        self.assertRegex(self.notes, "SIGABRT.*\n.*checkpoint after 1 launch\\b")
 
     def test_a_signal_to_the_command_reaches_the_program(self):
         program = workload("gpu:0 fma32:5 sleep:1500 say:ready sleep:60000")

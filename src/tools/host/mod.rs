@@ -27,6 +27,7 @@ use crate::nvidia::cupti::Correlation;
 use crate::nvidia::cupti::callbacks::Launch;
 use crate::nvidia::cupti::tracers::Need;
 use crate::os::process;
+use crate::results::counted;
 
 pub const TRACER_ADDS_INSTRUCTIONS: &str = "the program started a CUPTI tracer of its own, which \
                                             adds instructions to the kernels that it traces";
@@ -244,7 +245,9 @@ impl Host {
 
     fn tracer_starts(&self, need: Need) {
         if !self.tool().goes_on_beside(need) {
-            let after = self.launches.count().map(|count| format!(" after {count} launches"));
+            let launches =
+                self.launches.count().map(|it| counted(it as usize, "launch", "launches"));
+            let after = launches.map(|launches| format!(" after {launches}"));
             self.note(format!(
                 "the program started a CUPTI tracer of its own{}, and cuptie made way for it: all \
                  later work is left out",

@@ -8,9 +8,7 @@ use cuptie::command_support::{diagnose, log_to_stderr, table};
 use crate::Result;
 use crate::choice::names_in;
 
-const BEFORE_A_REQUEST: &str = "The times, launches and copies of `cuptie stat` need no counters.
-
-A request to send to your administrator:";
+const MEANWHILE: &str = "The times, launches and copies of `cuptie stat` need no counters.\n";
 
 #[derive(Args)]
 pub struct Doctor {
@@ -35,7 +33,10 @@ impl Doctor {
             true => ("can", ExitCode::SUCCESS),
             false => ("cannot", ExitCode::FAILURE),
         };
-        let request = diagnosis.request.map(|request| format!("{BEFORE_A_REQUEST}\n\n{request}\n"));
+        let meanwhile = if diagnosis.lacks_times { "" } else { MEANWHILE };
+        let request = diagnosis.request.map(|request| {
+            format!("{meanwhile}\nA request to send to your administrator:\n\n{request}\n")
+        });
         Ok((
             format!("{report}\ncuptie {verdict} count here.\n{}", request.unwrap_or_default()),
             status,

@@ -262,6 +262,13 @@ impl Exact {
         self.records.lock().is_timing()
     }
 
+    /// Whether the launch is only timed, which needs no call that a stream capture forbids.
+    fn tries_no_counters(&self, stat: &Stat, launch: &Launch) -> bool {
+        let gpu = stat.host.launches.device_of(launch).and_then(|device| stat.gpus.get(device));
+        self.is_only_timing()
+            && gpu.map_or(stat.events.is_empty(), |gpu| gpu.lock().ledger.has_no_counters())
+    }
+
     pub fn will_wait_at(&self, stat: &Stat, launch: &Launch) -> bool {
         self.unfinished.await_before(launch)
             && stat.host.launches.is_on()
@@ -287,7 +294,13 @@ impl Exact {
         if name.is_none() && is_ready {
             return;
         }
-        match (CaptureState::of(launch), name) {
+        let capture = match CaptureState::of(launch) {
+            CaptureState::BesideCapture if self.tries_no_counters(stat, launch) => {
+                CaptureState::Free
+            }
+            capture => capture,
+        };
+        match (capture, name) {
             (CaptureState::BesideCapture, name) if has_open_range || name.is_some() => {
                 self.calls.lock().beside_captures += 1;
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cuptie::command_support::job::{CountedEntry, HostWork, Outcome, Share, Workload};
 use cuptie::command_support::{
-    Copies, Entry, GpuLabel, Inventory, MeteredPeriod, Name, Padding, Process, Scope,
+    Copies, Entry, GpuLabel, Inventory, MeteredPeriod, Name, Padding, Process, Scope, counted,
     cupti_version, readable,
 };
 
@@ -61,8 +61,8 @@ impl Counted {
                 ),
                 true => format!("{cause}, and no checkpoint had come before"),
                 false => format!(
-                    "{cause}, so its counts are from a checkpoint after {} launches",
-                    readable(work.launches as f64)
+                    "{cause}, so its counts are from a checkpoint after {}",
+                    counted(work.launches as usize, "launch", "launches")
                 ),
             });
         }
@@ -89,8 +89,12 @@ impl Counted {
         }
     }
 
+    pub fn counted_devices(&self) -> impl Iterator<Item = usize> {
+        self.gpus.keys().copied().filter(|device| !self.refusals.contains_key(device))
+    }
+
     pub fn has_counters(&self) -> bool {
-        self.gpus.len() > self.refusals.len()
+        self.counted_devices().next().is_some()
     }
 
     /// Adds a later run, and returns how that run differed from the first, if it did.

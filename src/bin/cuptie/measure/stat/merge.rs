@@ -30,10 +30,16 @@ pub fn merge(
     let process = common_process(processes.iter().map(|counted| &counted.process), whole);
     let (mut gpus, mut shares) = (BTreeMap::new(), BTreeMap::<_, Vec<CountedEntry>>::new());
     let copies = copies::entries(&processes, request.groups.has_rules());
+    let counted_devices = BTreeSet::from_iter(processes.iter().flat_map(Counted::counted_devices));
     for counted in processes {
         notes.extend(signed(counted.notes, &counted.process, is_alone));
         gpus.extend(counted.gpus);
-        counted.entries.into_iter().for_each(|(key, it)| shares.entry(key).or_default().push(it));
+        for ((scope, _, device), mut it) in counted.entries {
+            // An entry's counts must be those of all its calls and time.
+            it.entry.name.is_uncounted =
+                counted.refusals.contains_key(&device) && counted_devices.contains(&device);
+            shares.entry((scope, it.entry.name.clone(), device)).or_default().push(it);
+        }
     }
     let (mut entries, mut unmergeable) = (Vec::new(), BTreeSet::new());
     let (mut lacks_records, metrics) = (false, request.metrics());

@@ -156,7 +156,8 @@ impl Runs<'_> {
     fn refusal_notes(&self, processes: &[Counted], is_uncounted: bool) -> Vec<String> {
         let notes = processes.iter().filter(|_| self.request.has_counters()).flat_map(|counted| {
             // `doctor` says how to get permission.
-            let own = counted.refusals.values().map(|note| match note.split_once(". ") {
+            let own = counted.refusals.iter().map(|(device, note)| match note.split_once(". ") {
+                _ if counted.has_counters() => format!("GPU {device} was {note}"),
                 Some((cause, _)) if is_uncounted && is_counting_forbidden() => cause.into(),
                 _ => note.clone(),
             });

@@ -273,7 +273,7 @@ impl Work {
             let kind = if splits_sizes { name.kind } else { Kind::Whole };
             // torch.profiler leaves the longest names mangled.
             let subject = CString::new(&*name.subject).map_or(name.subject, |it| demangled(&it));
-            let name = Name { subject, kind, gpu: has_several_gpus.then_some(device) };
+            let name = Name { gpu: has_several_gpus.then_some(device), ..Name::new(subject, kind) };
             named.entry((scope, name)).or_default().add(sum);
         }
         named.into_iter().map(|((scope, name), sum)| sum.entry(scope, name)).collect()

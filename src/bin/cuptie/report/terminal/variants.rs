@@ -16,7 +16,7 @@ pub fn pair(sides: [Vec<&Name>; 2]) -> Vec<[&Name; 2]> {
     let mut numbers = BTreeMap::new();
     for (side, names) in sides.into_iter().enumerate() {
         for name in names {
-            let family = (short_names::family(name), name.kind, name.gpu);
+            let family = (short_names::family(name), name.kind, name.is_uncounted, name.gpu);
             families.entry(family).or_default()[side].push(Variant::new(name, &mut numbers));
         }
     }
