@@ -23,13 +23,11 @@ from support import (
 STAT = [CUPTIE, "stat", "-e", WARPS, "-o", "out.json"]
 NOT_ENDED = "the run had not ended"
 ROUNDS = "gpu:0 rounds:2500"
-# The simulator's records give each kernel 1 us.
-ROUND_SECONDS = 1e-6 if IS_SIMULATED else 2.5
 
 
 class Killed(Case):
     def check_each_round(self, job, saved):
-        """Each takes 2.5 s, so all but the last must be saved."""
+        """Each takes 2.5 s or more, so all but the last must be saved."""
         for ended in range(1, 5):
             job.stdout.readline()
             self.assertIn(saved(), range(ended - 1, ended + 1))
@@ -107,9 +105,12 @@ class Stat(Killed):
             (self.folder / "out.json").unlink()
 
     def test_a_busy_program_keeps_the_times_that_come_from_records(self):
+        # The simulator's records give each kernel 1 us.
+        rounds, seconds = workload("gpu:0 rounds:3000"), 1e-6 if IS_SIMULATED else 3
+
         def saved_rounds():
             entries = self.load()["entries"] if "out.json" in self.files() else []
-            return round((entries and entries[0]["seconds"] or 0) / ROUND_SECONDS)
+            return round((entries and entries[0]["seconds"] or 0) / seconds)
 
         for options in [
             "--no-counters --regions",
@@ -118,7 +119,7 @@ class Stat(Killed):
         ]:
             with self.subTest(options):
                 stat = [CUPTIE, "stat", "-o", "out.json", *options.split()]
-                self.check_each_round(self.start_job([*stat, *workload(ROUNDS)]), saved_rounds)
+                self.check_each_round(self.start_job([*stat, *rounds]), saved_rounds)
                 (self.folder / "out.json").unlink()
 
     @needs_simulator

@@ -36,7 +36,7 @@ pub fn merge(
         gpus.extend(counted.gpus);
         for ((scope, _, device), mut it) in counted.entries {
             // An entry's counts must be those of all its calls and time.
-            it.entry.name.is_uncounted =
+            it.entry.name.is_uncounted |=
                 counted.refusals.contains_key(&device) && counted_devices.contains(&device);
             shares.entry((scope, it.entry.name.clone(), device)).or_default().push(it);
         }
