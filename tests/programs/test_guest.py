@@ -64,6 +64,12 @@ class Waits(StatCase):
         counted = self.blocks("--per-kernel", "gpu:0 refused fma64:2 refused fma32:4")
         self.assertEqual(counted, {"fma32": (1, 4), "fma64": (1, 2)})
 
+    def test_a_launch_that_fails_is_not_among_the_launches(self):
+        for options in [f"-e {WARPS}", f"-e {WARPS} --multiplex", "--no-counters"]:
+            self.stat(options, "gpu:0 refused fma64:2 copy:100 refused fma32:4")
+            activity = self.results["run"]["activity"]
+            self.assertEqual((activity["launches"], activity["copies"]), (2, 1), options)
+
     def test_a_kernel_that_never_ran_has_no_entry(self):
         self.assertEqual(self.blocks("--per-kernel", "gpu:0 refused fma64:2"), {"fma64": (1, 2)})
 

@@ -18,6 +18,8 @@ pub struct HostWorkLog {
     pub clock: HostClock,
     launches: u64,
     copies: u64,
+    /// The calls in those two counts that have not returned, and that the driver may yet refuse.
+    under_way: Vec<(Correlation, Work)>,
     steady: SteadyTime,
     /// The latest kernel whose call has not returned, with a hash of its name.
     launching: Option<(Correlation, u64)>,
@@ -47,12 +49,26 @@ impl HostWorkLog {
         // Asking the driver is dear, so only threads that have begun a capture ask.
         let runs =
             captures::own_capture(launch.context).is_none() || !captures::is_captured(launch);
-        self.launches += u64::from(runs && runs_kernels);
-        self.copies += u64::from(runs && launch.work == Work::Copy);
+        if let Some(count) = self.count_of(launch.work).filter(|_| runs) {
+            *count += 1;
+            self.under_way.push((launch.correlation, launch.work));
+        }
         runs
     }
 
-    pub fn launch_returns(&mut self, call: Correlation) {
+    fn count_of(&mut self, work: Work) -> Option<&mut u64> {
+        match work {
+            Work::Kernel | Work::Graph => Some(&mut self.launches),
+            Work::Copy => Some(&mut self.copies),
+            _ => None,
+        }
+    }
+
+    pub fn launch_returns(&mut self, call: Correlation, has_failed: bool) {
+        let returned = self.under_way.extract_if(.., |it| it.0 == call).next();
+        if let Some(count) = returned.filter(|_| has_failed).and_then(|it| self.count_of(it.1)) {
+            *count -= 1;
+        }
         let now = self.clock.release(Hold::Launch(call));
         let Some((_, kernel)) = self.launching.take_if(|(own, _)| *own == call) else { return };
         let is_untimed = std::mem::replace(&mut self.is_lap_untimed, self.is_kernel_untimed);

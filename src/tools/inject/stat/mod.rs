@@ -287,7 +287,7 @@ impl Tool for Stat {
                 _ = estimated.multiplexer().inspect(|it| it.launch_ends(correlation, has_failed))
             }
         }
-        self.program.lock().work.launch_returns(correlation);
+        self.program.lock().work.launch_returns(correlation, has_failed);
     }
 
     fn notice(&self, notice: Notice) {
