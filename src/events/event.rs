@@ -35,6 +35,12 @@ fn counts_only_work(metric: &str) -> bool {
     is_work && !has_any(&TIMED)
 }
 
+/// Whether a metric, if it is in percent, cannot exceed 100. Other ratios have a `.pct` too.
+pub fn is_share(metric: &str) -> bool {
+    inputs(metric)
+        .any(|it| ["pct_of_peak", "throughput", "hit_rate"].iter().any(|part| it.contains(part)))
+}
+
 /// Whether a metric belongs to DRAM or the L2 cache.
 pub fn is_of_memory(metric: &str) -> bool {
     inputs(metric).any(|metric| metric.starts_with("dram__") || metric.starts_with("lts__"))

@@ -18,6 +18,9 @@ const TOLERABLE_POINTS: f64 = 2.0;
 /// An entry with less than this share of the longest entry's time is named last in a note.
 const NOTABLE_TIME: f64 = 0.01;
 
+/// Nearly every kernel has a patched launch, so a time counts as exact within this share.
+const TOLERABLE_DOUBT_OF_TIME: f64 = 0.01;
+
 const MOST_NAMED: usize = 3;
 
 /// What is known of a multiplexed value.
@@ -112,6 +115,9 @@ impl Estimate {
     /// Such as `± 2.1%  (0.4% measured, 12% of the time left out)`.
     pub fn remark(&self, value: f64) -> String {
         let spread = self.spread(value);
+        if self.launches == 0 {
+            return format!("± {spread}");
+        }
         let measured = percent(self.measured as f64 / self.launches.max(1) as f64);
         let left_out = format!(", {} of the time left out", percent(self.left_out));
         format!(
@@ -153,6 +159,12 @@ fn percent(share: f64) -> String {
 }
 
 impl Entry {
+    /// What is known of `seconds`, if they are notably uncertain.
+    pub fn estimate_of_time(&self) -> Option<Estimate> {
+        let (estimate, seconds) = (self.estimates.get(Estimate::SECONDS)?, self.seconds?);
+        estimate.may_be_off_by(TOLERABLE_DOUBT_OF_TIME, seconds).then_some(*estimate)
+    }
+
     /// The metric that leaves out the largest share of the entry's time, and that share. Of equals,
     /// the first in `main` wins.
     fn most_left_out(&self, main: &[String]) -> Option<(&str, f64)> {

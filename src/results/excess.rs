@@ -1,6 +1,7 @@
 //! Figures above the hardware's peak, and the notes on them.
 
 use super::{Entry, Metric, Note, Peaks, abridged, readable};
+use crate::events::event::is_share;
 use crate::events::name::EventName;
 
 const MOST_NOTES: usize = 5;
@@ -157,8 +158,7 @@ fn limit(
             let event = EventName::parse(name).ok()?;
             let scale = event.scale.unwrap_or(1.0);
             // A bare throughput or hit rate is a percentage.
-            let is_a_share = name.contains("throughput") || name.contains("hit_rate");
-            if name.contains("pct_of_peak") || (is_a_share && metric.unit == "percent") {
+            if name.contains("pct_of_peak") || (is_share(name) && metric.unit == "percent") {
                 Some((100.0 * scale, cause_of_a_share))
             } else if is_dram_rate(metric) {
                 Some((1e9 * scale * peak("peak_dram_bandwidth")?, Cause::Dram))

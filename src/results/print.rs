@@ -59,7 +59,8 @@ fn opening(results: &Results) -> String {
 
 fn heading(entry: &Entry) -> String {
     let calls = counted(entry.calls as usize, "call", "calls");
-    let time = entry.seconds.map(|seconds| format!(", {} s", readable(seconds)));
+    let mark = |seconds| Certainty::of(seconds, "s", entry.estimate_of_time());
+    let time = entry.seconds.map(|seconds| format!(", {}{} s", mark(seconds), readable(seconds)));
     let host = entry.host_seconds.map(|seconds| format!(", {} s on the host", readable(seconds)));
     let limit = entry.verdict.limit.map(|limit| format!(", limit {}", limit.name()));
     let title = entry.scope.title(&entry.name);
@@ -101,6 +102,8 @@ pub(super) fn csv(results: &Results) -> Result<String> {
         common.push(("calls", calls.to_string()));
         common.push(("seconds", cell(entry.seconds.filter(|seconds| seconds.is_finite()))));
         common.extend(entry.host_seconds.map(|seconds| ("host_seconds", seconds.to_string())));
+        let doubt = entry.estimate_of_time().map(|it| it.uncertainty.to_string());
+        common.extend(doubt.map(|doubt| ("seconds_uncertainty", doubt)));
         common.extend(verdict.is_given().then(|| ("limit", cell(verdict.limit.map(Limit::name)))));
         common.extend(source.iter().flat_map(Source::csv_cells));
         let metrics = if entry.scope == Scope::Copy { &[] } else { &results.metrics[..] };
@@ -126,7 +129,12 @@ pub(super) fn csv(results: &Results) -> Result<String> {
     }
     csv_table(
         &CSV_COLUMNS,
-        &[["host_seconds", "limit", "kernel", "text"].as_slice(), &Estimate::COLUMNS].concat(),
+        &[
+            ["host_seconds", "limit", "kernel", "text"].as_slice(),
+            &Estimate::COLUMNS,
+            &["seconds_uncertainty"],
+        ]
+        .concat(),
         &rows,
     )
 }

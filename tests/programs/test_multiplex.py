@@ -19,6 +19,7 @@ from support import (
 
 BOTH = f"-e flops_fp32,{WARPS}"
 FLOPS_PER_BLOCK = 2 * FMAS_PER_BLOCK
+INSTRUCTIONS_PER_WARP = 4 * 100 + 8
 LEGEND = "values are estimates"
 
 
@@ -88,6 +89,68 @@ class Stat(StatCase):
         entries = self.stat(f"{BOTH} --per-kernel", steps, SIM_FMA_NANOSECONDS="90")
         self.assertAlmostEqual(entries["fma32"]["seconds"], 90 * 10e-6)
         self.assertAlmostEqual(entries["fma64"]["seconds"], 10 * 10e-6)
+
+    @needs_simulator
+    def test_a_patched_launch_unlike_all_others_makes_its_kernels_time_rough_everywhere(self):
+        program = python("gpu.gpu_select(0)\nfor n in [100, 100, 10**6]: gpu.gpu_fma32(6, 128, n)")
+        slow = {"SIM_FMA_NANOSECONDS": "100"}
+        truth = self.stat(f"-e {WARPS} --per-kernel", program, **slow)["fma32"]["seconds"]
+        (self.folder / "out.json").rename(self.folder / "exact.json")
+        entry = self.stat(f"{BOTH} --per-kernel", program, **slow)["fma32"]
+        doubt = entry["estimates"]["seconds"]["uncertainty"]
+        self.assertLessEqual(abs(entry["seconds"] - truth), doubt)
+
+        def printed(options):
+            return self.run_here([CUPTIE, "report", *options.split(), "out.json"]).stdout
+
+        self.assertRegex(printed(""), r"fma32 +100\.0% +~~\d+ ms +3 +~~")
+        printed("--html out.html")
+        self.assertRegex((self.folder / "out.html").read_text(), r">~~\d+ ms<")
+        self.assertRegex(printed("--diff exact.json"), r"fma32 +100 ms +~~\d+ ms +~~\+")
+        self.assertRegex(printed("--diff exact.json"), r"from 100 ms to ~~\d+ ms: ~~\+")
+        rows = csv.DictReader(io.StringIO(printed("--format=csv --diff exact.json")))
+        [row] = [row for row in rows if row["metric"] == "seconds"]
+        self.assertEqual((row["old_uncertainty"], float(row["new_uncertainty"])), ("", doubt))
+        self.cuptie(f"stat {BOTH} --per-kernel -o out.csv", program, **slow)
+        rows = csv.DictReader(io.StringIO((self.folder / "out.csv").read_text()))
+        self.assertEqual(float(next(rows)["seconds_uncertainty"]), doubt)
+
+    @needs_simulator
+    def test_a_percentage_that_is_no_share_may_exceed_100(self):
+        name = "smsp__average_inst_executed_per_warp.pct"
+        total = self.stat(f"-e {name} --multiplex", "gpu:0 many:100")[""]
+        self.assertAlmostEqual(total["values"][name], 100 * INSTRUCTIONS_PER_WARP)
+
+    @needs_simulator
+    def test_a_metric_of_several_passes_joins_only_launches_of_like_times(self):
+        """The simulator's rate is a block's 32 bytes over its instructions."""
+        name = "lts__t_sector_hit_rate.pct"
+        for period in [2, 3, 5]:
+            program = python(f"""
+gpu.gpu_select(0)
+for step in range(300):
+    gpu.gpu_fma32(4, 256, 1000 if step % {period} else 100)
+""")
+            total = self.stat(f"-e {name}", program, SIM_FMA_NANOSECONDS="100")[""]
+            seconds = {100: 11, 1000: 101 * (period - 1)}
+            rates = {fmas: 100 * 32 / (WARPS_PER_BLOCK * (4 * fmas + 8)) for fmas in seconds}
+            mean = sum(rates[it] * seconds[it] for it in seconds) / sum(seconds.values())
+            self.assertAlmostEqual(total["values"][name] / mean, 1, delta=0.01, msg=period)
+
+    @needs_simulator
+    def test_a_search_in_a_metrics_several_passes_leaves_the_run_its_results(self):
+        program = python("""
+gpu.gpu_select(0)
+for step in range(18000):
+    gpu.gpu_fma64(1000, 128, 100 if step % 900 < 899 else 10000)
+""")
+        total = self.stat(f"-g limits -e {WARPS}", program, SIM_FMA_NANOSECONDS="100")[""]
+        self.assertEqual(total["values"][WARPS], 18000 * 4000)
+
+    def test_a_table_says_why_a_value_is_missing(self):
+        name = "sm__throughput.avg.pct_of_peak_sustained_elapsed"
+        table = self.cuptie(f"stat -e {name}", workload("gpu:0 many:3")).stderr
+        self.assertRegex(table, r"(?s)not counted.*the whole run; --rerun")
 
     def test_a_total_has_the_launches_without_a_sample(self):
         total = self.stat(BOTH, "gpu:0 many:9 fma32:5")[""]

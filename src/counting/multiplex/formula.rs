@@ -3,7 +3,7 @@
 use crate::counting::inventory::Inventory;
 use crate::error::{ErrorKind, Result};
 use crate::events::catalog::obstacle;
-use crate::events::event::{Event, Kind, is_of_memory};
+use crate::events::event::{Event, Kind, is_of_memory, is_share};
 use crate::events::name::Scope;
 
 /// How the values of launches make up the value of all of them.
@@ -69,7 +69,11 @@ impl Formula {
             terms,
             counts_copies: combination == Combination::Sum && is_of_memory(&metric),
             is_whole: event.is_additive() && event.stat != "avg" && event.scale.fract() == 0.0,
-            most: if metric.contains(".pct") { 100.0 * event.scale } else { f64::INFINITY },
+            most: if metric.contains(".pct") && is_share(&metric) {
+                100.0 * event.scale
+            } else {
+                f64::INFINITY
+            },
             combination,
             name,
         })

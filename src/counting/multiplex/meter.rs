@@ -1,10 +1,10 @@
 //! Runs one GPU's counters: the bulk count, and the ranges of single launches.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::passes::{BULK, Passes};
+use super::unpaired::Unpaired;
 use crate::counting::backend::{Options, PassGroup};
 use crate::counting::control::Control;
 use crate::counting::inventory::Inventory;
@@ -14,14 +14,12 @@ use crate::nvidia::cupti::Correlation;
 
 /// A sample may take over a range that has been open for this long without work, which saves a cut.
 const IDLE_IN_A_RANGE: Duration = Duration::from_millis(3);
-/// How many raw sums wait for those of the other passes, for each kind of launch and pass.
-const MOST_UNPAIRED: usize = 16;
 
 /// What one launch gave in one pass.
 pub struct Measurement {
     pub correlation: Correlation,
     pub pass: usize,
-    /// Of [`Passes::names`]. Empty while the metrics' other passes are missing.
+    /// Of [`Passes::names`].
     pub values: Vec<f64>,
 }
 
@@ -43,8 +41,7 @@ pub struct Meter {
     launches: LaunchCounter<Measured>,
     /// The bulk count, which runs beside the samples of its pass.
     bulk: Option<Control>,
-    /// By class and pass.
-    unpaired: BTreeMap<(usize, usize), VecDeque<Vec<u64>>>,
+    unpaired: Unpaired,
 }
 
 impl Meter {
@@ -112,39 +109,42 @@ impl Meter {
         self.launches.end().map(|()| self.launches.owed.retain(|(launch, _)| launch.is_clean))
     }
 
-    /// Returns the samples, and the bulk count if there was one.
-    pub fn collect(&mut self) -> (Vec<Result<Measurement>>, Option<Result<Vec<f64>>>) {
+    /// Returns the samples, and the bulk count if there was one. `seconds` gives a launch's own time.
+    pub fn collect(
+        &mut self,
+        seconds: impl Fn(Correlation) -> Option<f64>,
+    ) -> (Vec<Result<Measurement>>, Option<Result<Vec<f64>>>) {
         let bulk = self.bulk.take();
         let bulk = bulk.map(|mut bulk| bulk.pause().and_then(|()| self.launches.fetch(bulk)));
         let owed = std::mem::take(&mut self.launches.owed);
-        (owed.into_iter().map(|(launch, control)| self.fetch(launch, control)).collect(), bulk)
+        let fetch = |(launch, control)| self.fetch(launch, control, &seconds).transpose();
+        (owed.into_iter().filter_map(fetch).collect(), bulk)
     }
 
-    fn fetch(&mut self, launch: Measured, mut control: Control) -> Result<Measurement> {
-        let is_joint = self.passes.all[self.pass].joint.is_some();
-        let raw = is_joint.then(|| control.read().map(|_| control.raw_sum())).transpose()?;
-        let mut values = self.launches.fetch(control)?;
-        if let Some(raw) = raw {
-            values = self.join(launch.class, raw)?.unwrap_or_default();
-        }
-        Ok(Measurement { correlation: launch.correlation, pass: self.pass, values })
+    /// `None` while other passes of the metrics lack a like launch.
+    fn fetch(
+        &mut self,
+        Measured { correlation, class, .. }: Measured,
+        mut control: Control,
+        seconds: impl Fn(Correlation) -> Option<f64>,
+    ) -> Result<Option<Measurement>> {
+        let pass = self.pass;
+        let measurement = |values| Measurement { correlation, pass, values };
+        let Some(joint) = self.passes.all[pass].joint.clone() else {
+            return self.launches.fetch(control).map(measurement).map(Some);
+        };
+        let raw = control.read().map(|_| control.raw_sum())?;
+        self.launches.fetch(control)?;
+        // Patched launches have no times to tell them apart by.
+        let launch = raw.map(|raw| (seconds(correlation).unwrap_or(0.0), raw));
+        let sums = launch.and_then(|it| self.unpaired.add((class, pass), joint, it));
+        sums.map(|sums| self.evaluate(&sums).map(measurement)).transpose()
     }
 
-    /// Evaluates the metrics once each of their passes has the counters of a like launch.
-    fn join(&mut self, class: usize, raw: Option<Vec<u64>>) -> Result<Option<Vec<f64>>> {
-        let waiting = self.unpaired.entry((class, self.pass)).or_default();
-        waiting.extend(raw);
-        waiting.drain(..waiting.len().saturating_sub(MOST_UNPAIRED));
-        let keys = self.passes.all[self.pass].joint.clone().unwrap_or_default();
-        let keys = keys.map(|pass| (class, pass));
-        if keys.clone().any(|key| self.unpaired.get(&key).is_none_or(VecDeque::is_empty)) {
-            return Ok(None);
-        }
-        let sums: Vec<_> =
-            keys.filter_map(|key| self.unpaired.get_mut(&key)?.pop_front()).collect();
+    fn evaluate(&self, sums: &[Vec<u64>]) -> Result<Vec<f64>> {
         let metric = |name: &String| self.inventory.resolve(name).map(|event| event.metric());
         let metrics = self.names().iter().map(metric).collect::<Result<Vec<_>>>()?;
-        self.inventory.combine_passes(self.device, &sums, &metrics).map(Some)
+        self.inventory.combine_passes(self.device, sums, &metrics)
     }
 
     /// See [`LaunchCounter::rest`].

@@ -19,6 +19,7 @@ pub mod shared;
 #[cfg(test)]
 mod tests;
 mod turnstile;
+mod unpaired;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -285,7 +286,8 @@ impl Multiplexer {
 
     /// Ends the GPU's bulk count. Call after `flush`.
     fn collect(&self, device: usize) {
-        let collected = self.meters.lock().get_mut(&device).map(Meter::collect);
+        let seconds = |launch| self.with_book(device, |book| book.seconds_of(launch))?;
+        let collected = self.meters.lock().get_mut(&device).map(|meter| meter.collect(seconds));
         let Some((readings, bulk)) = collected else { return };
         self.with_book(device, |book| {
             readings.iter().flatten().for_each(|reading| book.add_sample(reading));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::recent::RecentLaunch;
 use super::strata::{Ending, Recorded, Stratum, Sums, quarter_octave};
 use super::{Account, Book};
+use crate::nvidia::cupti::Correlation;
 use crate::nvidia::cupti::activity::{Activity, Kernel, Record};
 use crate::nvidia::cupti::callbacks::Work;
 use crate::results::{Kind, Name};
@@ -131,6 +132,11 @@ impl Book {
             self.note_recurrence(launch, sign);
         }
         self.recent.find(record.correlation).into_iter().for_each(|launch| *launch = new.clone());
+    }
+
+    /// `None` for a launch without a time of its own.
+    pub fn seconds_of(&mut self, launch: Correlation) -> Option<f64> {
+        self.recent.find(launch).and_then(|it| it.stratum.time.map(|_| it.sums.seconds()))
     }
 
     /// By the name of each kernel's entry, which is another for its runs inside graphs.

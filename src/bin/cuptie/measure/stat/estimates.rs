@@ -72,6 +72,7 @@ pub fn of_metrics(
         }
     }
     bound_zeros(request, counted, values, &mut estimates);
+    estimates.extend(counted.estimate_of_time().map(|it| (Estimate::SECONDS.into(), it)));
     estimates
 }
 

@@ -28,10 +28,13 @@ pub struct Share {
     /// `None` for a process that ran uncounted, and so did not see its calls.
     pub calls: Option<f64>,
     pub seconds: Option<f64>,
+    pub estimate_of_time: Option<Estimate>,
     pub host_seconds: Option<f64>,
     /// By metric, with NaN for none. Names as keys would take gigabytes for a large job.
     pub values: Vec<f64>,
     pub estimates: BTreeMap<usize, Estimate>,
+    /// A value that tables show is missing, as too few launches were measured for it.
+    pub lacks_value: bool,
     pub verdict: Verdict,
     /// Its part of a line's `Source::inner`.
     pub inner: BTreeMap<String, u64>,
@@ -50,6 +53,21 @@ impl Figure {
         Self { value, estimate: None, certainty: Certainty::Exact }
     }
 
+    /// The sum of times, each with its estimate.
+    pub fn of_times(times: impl Iterator<Item = (f64, Option<Estimate>)> + Clone) -> Option<Self> {
+        let value = times.clone().map(|it| it.0).reduce(|sum, more| sum + more)?;
+        let estimate = Estimate::of_sum(times.filter_map(|it| Some((it.1?, None))));
+        Some(Self { value, estimate, certainty: Certainty::of(value, "s", estimate) })
+    }
+
+    pub fn per(self, count: f64) -> Self {
+        let estimate = self.estimate.map(|mut it| {
+            it.uncertainty /= count;
+            it
+        });
+        Self { value: self.value / count, estimate, ..self }
+    }
+
     /// The value, after the mark of its certainty.
     pub fn text(self, format: fn(f64) -> String) -> String {
         format!("{}{}", self.certainty, format(self.value))
@@ -60,6 +78,10 @@ impl Share {
     pub fn value(&self, metric: usize) -> Option<f64> {
         self.values.get(metric).copied().filter(|value| value.is_finite())
     }
+}
+
+fn time_of<'a>(shares: impl Iterator<Item = &'a Share> + Clone) -> Option<Figure> {
+    Figure::of_times(shares.filter_map(|it| Some((it.seconds?, it.estimate_of_time))))
 }
 
 impl MergedEntry {
@@ -95,6 +117,11 @@ impl MergedEntry {
         self.column(|share| share.seconds).sum()
     }
 
+    /// `seconds`, with how certain they are.
+    pub fn time(&self) -> Option<Figure> {
+        time_of(self.shares.iter())
+    }
+
     /// Over the same processes as `seconds`.
     pub fn host_seconds(&self) -> Option<f64> {
         self.shares.iter().map(|share| share.host_seconds).sum()
@@ -111,9 +138,10 @@ impl MergedEntry {
         Reverse(self.seconds().filter(|&seconds| seconds > 0.0).map_or(0, f64::to_bits))
     }
 
-    pub fn seconds_per_call(&self) -> Option<f64> {
-        let [seconds, calls] = self.sums(|share| Some([share.seconds?, share.calls?]))?;
-        (calls > 0.0).then(|| seconds / calls)
+    pub fn time_per_call(&self) -> Option<Figure> {
+        let [calls] = self.sums(|share| share.seconds.and(share.calls).map(|calls| [calls]))?;
+        let time = time_of(self.shares.iter().filter(|share| share.calls.is_some()))?;
+        (calls > 0.0).then(|| time.per(calls))
     }
 
     /// An additive metric's sum over the processes, and any other metric's mean.

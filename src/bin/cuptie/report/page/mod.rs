@@ -187,8 +187,8 @@ fn longest(heading: &str, entries: &[&EntrySummary], summary: &Summary) -> Marku
         let name =
             if entry.name.subject.is_empty() { entry.title() } else { printable(&entry.name) };
         let mut texts = vec![name, entry.calls().map(readable).unwrap_or_default()];
-        let times = [entry.seconds_per_call(), entry.seconds()];
-        texts.extend(times.map(|time| time.map(duration).unwrap_or_default()));
+        let times = [entry.time_per_call(), entry.time()];
+        texts.extend(times.map(|time| time.map(|it| it.text(duration)).unwrap_or_default()));
         if let Some(time) = seconds {
             texts.extend(time.cells(summary.expected_processes(), duration).drain(6..));
         }

@@ -11,7 +11,9 @@ use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use cuptie::command_support::{Entry, Metric, Name, Process, Results, Run, Scope, Source};
+use cuptie::command_support::{
+    Entry, Estimate, Metric, Name, Process, Results, Run, Scope, Source,
+};
 use itertools::Itertools;
 
 use super::merged::{Member, Merged, MergedEntry, Share, short_names};
@@ -189,6 +191,11 @@ impl<'a> Reader<'a> {
             values[place] = value;
             estimates.extend(entry.estimates.get(metric).map(|&estimate| (place, estimate)));
         }
+        let is_shown =
+            |name: &&String| entry.scope == Scope::Total || self.main_metrics.contains(name);
+        let mut estimated = entry.estimates.keys().filter(is_shown);
+        let lacks_value = estimated.any(|it| it != Estimate::SECONDS && entry.value(it).is_none());
+        let estimate_of_time = entry.estimate_of_time();
         let (source, shares) = self.entries.entry(key_of(&entry)).or_default();
         let inner = entry.source.as_mut().map(|it| take(&mut it.inner)).unwrap_or_default();
         // Some hosts may lack the source file. The order of files must not decide the text.
@@ -199,9 +206,11 @@ impl<'a> Reader<'a> {
             member,
             calls,
             seconds,
+            estimate_of_time,
             host_seconds,
             values,
             estimates,
+            lacks_value,
             verdict,
             inner,
         });

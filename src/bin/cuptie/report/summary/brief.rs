@@ -57,7 +57,8 @@ fn left_out(shown: &[&MergedEntry]) -> Option<String> {
     let longest = shown.iter().filter_map(|entry| entry.seconds()).fold(0.0, f64::max);
     let partial = shown.iter().filter_map(|entry| {
         let estimates = entry.shares.iter().flat_map(|share| share.estimates.values());
-        let share = estimates.map(|estimate| estimate.left_out).fold(0.0, f64::max);
+        let least = f64::from(entry.shares.iter().any(|share| share.lacks_value));
+        let share = estimates.map(|estimate| estimate.left_out).fold(least, f64::max);
         let is_notable = entry.seconds().is_none_or(|it| it >= NOTABLE_TIME * longest);
         match entry.scope {
             Scope::Total => (share > 0.0).then_some(("the whole run", share)),

@@ -69,6 +69,10 @@ impl<'a> EntrySummary<'a> {
             let line = line(name, unit, *additive, entry.column(|share| share.value(place)))?;
             Some(Line { estimate: entry.figure(place)?.estimate, ..line })
         };
+        let of_time = |line: Line<'a>| {
+            let mean = entry.time().map(|all| all.per(line.processes as f64));
+            Line { estimate: mean.and_then(|it| it.estimate), ..line }
+        };
         let verdicts = verdicts::findings(entry, run);
         Self {
             merged: entry,
@@ -76,7 +80,7 @@ impl<'a> EntrySummary<'a> {
             name: &entry.name,
             calls: line("calls", "", true, entry.column(|share| share.calls)),
             // Ranks run side by side, so their times do not add up to the job's.
-            seconds: line("seconds", "s", false, entry.column(|share| share.seconds)),
+            seconds: line("seconds", "s", false, entry.column(|share| share.seconds)).map(of_time),
             host_seconds: line("host_seconds", "s", false, entry.column(|it| it.host_seconds)),
             metrics: entry.metrics.iter().enumerate().filter_map(of_metric).collect(),
             limit: verdicts.first().filter(|_| verdicts.len() == 1).and_then(|only| only.limit),

@@ -69,12 +69,15 @@ fn change([old, new]: Both<f64>) -> Option<f64> {
     Some(if old == new { 0.0 } else { 100.0 * (new - old) / old.abs() }).filter(|it| it.is_finite())
 }
 
-fn change_text(figures: Both<f64>) -> Option<String> {
-    match change(figures) {
-        Some(0.0) => Some("0%".into()),
-        Some(percent) => Some(format!("{percent:+.1}%")),
-        None => figures.iter().all(Option::is_some).then(|| "from 0".into()),
-    }
+/// Marked as rough if either figure is.
+fn change_text(figures: Both<Figure>) -> Option<String> {
+    let worst = figures[0]?.certainty.max(figures[1]?.certainty);
+    let mark = if worst == Certainty::Rough { worst } else { Certainty::Exact };
+    Some(match change(figures.map(|it| Some(it?.value))) {
+        Some(0.0) => format!("{mark}0%"),
+        Some(percent) => format!("{mark}{percent:+.1}%"),
+        None => format!("{mark}from 0"),
+    })
 }
 
 impl<'a> Pair<'a> {
@@ -162,7 +165,8 @@ impl Diff {
     fn energy_block(&self) -> String {
         let row = |(name, unit, values): (&str, &str, Both<f64>)| {
             let [old, new] = values.map(|value| value.map_or(ABSENT.into(), readable));
-            vec![name.into(), unit.into(), old, new, change_text(values).unwrap_or_default()]
+            let change = change_text(values.map(|it| it.map(Figure::exact)));
+            vec![name.into(), unit.into(), old, new, change.unwrap_or_default()]
         };
         let rows = self.energies().map(row).collect_vec();
         if rows.is_empty() {
@@ -297,9 +301,7 @@ impl Diff {
     fn block(&self, pair: &Pair) -> String {
         let row = |(name, unit, key): (&str, &str, Key)| {
             let [old, new] = pair.texts(key, readable);
-            let worst = pair.figures(key).iter().flatten().map(|figure| figure.certainty).max();
-            let mark = worst.filter(|&it| it == Certainty::Rough).unwrap_or(Certainty::Exact);
-            let change = change_text(pair.values(key)).map(|text| format!("{mark}{text}"));
+            let change = change_text(pair.figures(key));
             vec![printable(name), printable(unit), old, new, change.unwrap_or_default()]
         };
         let limits = pair.limits().map(|[old, new]| ["limit", "", old, new, ""].map(String::from));
@@ -331,8 +333,8 @@ fn brief(summaries: &[Summary; 2], shown: &[Both<&MergedEntry>]) -> Brief {
 
 /// `untimed` is the metric that is compared in files without times.
 fn columns(shown: &[Pair], main: &[&Metric], view: &View, untimed: Option<Key>) -> Vec<Figures> {
-    let column = |title, key: Key, cell: fn(Both<f64>) -> Option<String>| {
-        let cells = shown.iter().map(|pair| cell(pair.values(key)));
+    let column = |title, key: Key, cell: fn(Both<Figure>) -> Option<String>| {
+        let cells = shown.iter().map(|pair| cell(pair.figures(key)));
         Figures::new(title, "", cells).kept_if(view.key() == key)
     };
     // Such as `8→10`, or `8` for both.
@@ -343,14 +345,14 @@ fn columns(shown: &[Pair], main: &[&Metric], view: &View, untimed: Option<Key>) 
     let fates = shown.iter().map(|pair| match pair.entries {
         [None, _] => Some("new".into()),
         [_, None] => Some("gone".into()),
-        _ => change_text(pair.values(untimed.unwrap_or(Key::Time))),
+        _ => change_text(pair.figures(untimed.unwrap_or(Key::Time))),
     });
     let change = Figures::new("change", "", fates);
     let mut columns = match untimed {
         Some(_) => vec![change],
         None => vec![
-            column("old", Key::Time, |[old, _]| old.map(duration)),
-            column("new", Key::Time, |[_, new]| new.map(duration)),
+            column("old", Key::Time, |[old, _]| old.map(|it| it.text(duration))),
+            column("new", Key::Time, |[_, new]| new.map(|it| it.text(duration))),
             change,
             from_to("calls", "", Key::Calls, readable as fn(_) -> _),
             column("per_call", Key::PerCall, change_text),
@@ -373,9 +375,10 @@ fn columns(shown: &[Pair], main: &[&Metric], view: &View, untimed: Option<Key>) 
 fn sums(pairs: &[Pair]) -> Vec<String> {
     let sentence = |what: &str, pairs: &[&Pair]| {
         let sums = [0, 1].map(|side| {
-            pairs.iter().filter_map(|pair| pair.values(Key::Time)[side]).reduce(|a, b| a + b)
+            let times = pairs.iter().filter_map(|pair| pair.figures(Key::Time)[side]);
+            Figure::of_times(times.map(|it| (it.value, it.estimate)))
         });
-        let (old, new) = (duration(sums[0]?), duration(sums[1]?));
+        let (old, new) = (sums[0]?.text(duration), sums[1]?.text(duration));
         Some(format!("{what}, from {old} to {new}: {}.", change_text(sums)?))
     };
     let all = pairs.iter().collect_vec();

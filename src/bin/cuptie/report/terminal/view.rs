@@ -52,9 +52,9 @@ impl Key<'_> {
     /// Over all processes: a sum if the quantity is a time or additive, and else a mean.
     pub fn figure(self, entry: &MergedEntry) -> Option<Figure> {
         let figure = match self {
-            Self::Time => Figure::exact(entry.seconds()?),
+            Self::Time => entry.time()?,
             Self::Calls => Figure::exact(entry.calls()?),
-            Self::PerCall => Figure::exact(entry.seconds_per_call()?),
+            Self::PerCall => entry.time_per_call()?,
             Self::Imbalance => Figure::exact(entry.column(|it| it.seconds).spread()?.imbalance()?),
             Self::Name => return None,
             Self::Metric(name) => {
