@@ -118,7 +118,7 @@ impl Estimate {
         if self.launches == 0 {
             return format!("± {spread}");
         }
-        let measured = percent(self.measured as f64 / self.launches.max(1) as f64);
+        let measured = percent(self.measured as f64 / self.launches as f64);
         let left_out = format!(", {} of the time left out", percent(self.left_out));
         format!(
             "± {spread}  ({measured} measured{})",
